@@ -1,0 +1,104 @@
+"""`protocol.Backend` on the CPU."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import psutil
+
+from gpuclust.backends.cpu import rows
+from gpuclust.backends.cpu.distances import distances
+from gpuclust.backends.cpu.gains import gains
+from gpuclust.backends.cpu.nearest import CpuTracker
+from gpuclust.backends.cpu.rows import raw_rows, read_cost
+from gpuclust.backends.cpu.sums import centroids, move_rows
+from gpuclust.backends.cpu.threads import Workers
+from gpuclust.backends.cpu.tiles import Tiles
+from gpuclust.backends.protocol import Block, Extent, FixedPoint, Formula, Frame
+
+
+class CpuScreen:
+    def __init__(self, tiles: Tiles) -> None:
+        self._tiles = tiles
+
+    def tracker(self) -> CpuTracker:
+        return CpuTracker(self._tiles)
+
+    def nearest(self, centres: np.ndarray, exclude: np.ndarray | None = None) -> np.ndarray:
+        return CpuTracker(self._tiles, exclude, scans_ahead=1).assign(centres)
+
+    def gains(self, candidates: np.ndarray, closest: np.ndarray, worth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return gains(self._tiles, candidates, closest, worth)
+
+
+class CpuBackend:
+    name = "cpu"
+
+    def __init__(self) -> None:
+        self._workers = Workers()
+
+    def activate(self) -> AbstractContextManager[Any]:
+        return self._workers.running()
+
+    def free_memory(self) -> int:
+        return psutil.virtual_memory().available
+
+    def to_device(self, array: Any) -> np.ndarray:
+        return np.ascontiguousarray(array)
+
+    def to_host(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def full(self, shape: int | tuple[int, ...], value: float, dtype: type) -> np.ndarray:
+        return np.full(shape, value, dtype)
+
+    def extent(self, block: Block) -> Extent:
+        (n, d), raw = block.values.shape, raw_rows(block)
+
+        def task(start: int, stop: int) -> tuple[np.ndarray, float]:
+            bits = np.zeros(d, np.int64)
+            return bits, rows.extent(raw, start, stop, np.empty(d), bits)
+
+        bits, faintest = zip(*self._workers.over_ranges(task, n, read_cost(d)), strict=True)
+        return Extent(np.fmin(np.max(bits, axis=0).view(np.float64), np.inf), min(faintest))
+
+    def take(self, block: Block, indices: np.ndarray) -> np.ndarray:
+        out = np.empty((len(indices), block.values.shape[1]))
+        rows.take(raw_rows(block), indices, out)
+        return out
+
+    def own_distances(self, block: Block, centres: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        (n, d), raw = block.values.shape, raw_rows(block)
+        out = np.empty(n)
+        self._workers.over_ranges(
+            lambda start, stop: rows.own_distances(raw, start, stop, centres, labels, np.empty(d), out), n, read_cost(d)
+        )
+        return out
+
+    def distances(self, x: Block, y: Block, formula: Formula, p: float, out: np.ndarray) -> None:
+        distances(x, y, formula, p, out, self._workers)
+
+    def screen_bytes(self, block: Block) -> int:
+        return 24 * len(block.values)
+
+    def screen(self, block: Block, frame: Frame, spare_bytes: int | None) -> CpuScreen:
+        return CpuScreen(Tiles(block, frame, spare_bytes, self._workers))
+
+    def move_rows(
+        self, block: Block, weights: np.ndarray, fixed: FixedPoint, old: np.ndarray, new: np.ndarray, sums: np.ndarray
+    ) -> None:
+        d, raw = block.values.shape[1], raw_rows(block)
+        changed = np.flatnonzero(old != new)
+
+        def task(first: int, last: int) -> None:
+            move_rows(raw, changed, weights, fixed, old, new, first, last, np.empty(d + 1), sums)
+
+        self._workers.over_ranges(task, len(sums), 3 * read_cost(d) * len(changed) / len(sums))
+        old[:] = new
+
+    def centroids(
+        self, sums: np.ndarray, fixed: FixedPoint, previous: np.ndarray, unit: bool, tolerance: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        out, status = np.empty_like(previous), np.zeros(2, np.int64)
+        centroids(sums, fixed, previous, unit, tolerance, np.empty(sums.shape[2]), out, status)
+        return out, status

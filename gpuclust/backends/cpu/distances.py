@@ -1,0 +1,134 @@
+"""Dense blocks of distances, computed in float64 tiles."""
+
+import math
+
+import numpy as np
+
+from gpuclust.backends.cpu.jit import helper, kernel, unordered_helper
+from gpuclust.backends.cpu.rows import exact_distance, raw_rows, take
+from gpuclust.backends.cpu.threads import Workers
+from gpuclust.backends.protocol import SHORT_ROW, Block, Formula
+
+# |x|^2 + |y|^2 - 2x.y is off by at most about 2d * 2**-53 of |x|^2 + |y|^2. A result under this share
+# of that sum has lost too many digits, and is computed again from direct differences.
+_CANCELLATION = 1e-4
+
+
+def distances(x: Block, y: Block, formula: Formula, p: float, out: np.ndarray, workers: Workers) -> None:
+    (n, m), d = out.shape, x.values.shape[1]
+    by_product = formula <= Formula.HALF_SQEUCLIDEAN and d > SHORT_ROW and min(n, m) > 2
+    side = max(32, min(512 if by_product else 256, 2**19 // d))
+    symmetric = x is y
+    corners = [(i, j) for i in range(0, n, side) for j in range(i if symmetric else 0, m, side)]
+
+    def values(block: Block, start: int) -> np.ndarray:
+        indices = np.arange(start, min(start + side, len(block.values)))
+        tile = np.empty((len(indices), d))
+        take(raw_rows(block), indices, tile)
+        return tile
+
+    def task(first: int, last: int) -> None:
+        for i, j in corners[first:last]:
+            left, right = values(x, i), values(y, j)
+            if by_product:
+                tile = _by_product(left, right, formula)
+            else:
+                tile = np.empty((len(left), len(right)))
+                _directly(left, right, np.ascontiguousarray(right.T), int(formula), p, tile)
+            if symmetric and i == j:
+                tile = np.minimum(tile, tile.T)  # BLAS may round the two halves differently
+            out[i : i + side, j : j + side] = tile
+            if symmetric and i != j:
+                out[j : j + side, i : i + side] = tile.T
+
+    term_cost = 2 if by_product else 600 if formula == Formula.MINKOWSKI else 8
+    workers.over_ranges(task, len(corners), min(side, n) * min(side, m) * (d * term_cost + 64))
+
+
+def _by_product(left: np.ndarray, right: np.ndarray, formula: Formula) -> np.ndarray:
+    origin = left[:32].mean(axis=0)
+    a, b = left - origin, right - origin
+    tile = a @ b.T
+    _finish_product(left, right, np.einsum("ij,ij->i", a, a), np.einsum("ij,ij->i", b, b), int(formula), tile)
+    return tile
+
+
+@helper
+def _finish_squares(squares: np.ndarray, formula: int) -> None:
+    if formula == Formula.EUCLIDEAN:
+        for j in range(len(squares)):
+            squares[j] = np.sqrt(squares[j])
+    elif formula == Formula.HALF_SQEUCLIDEAN:
+        for j in range(len(squares)):
+            squares[j] = min(squares[j] / 2, 2.0)
+
+
+@kernel
+def _finish_product(
+    left: np.ndarray, right: np.ndarray, left_squares: np.ndarray, right_squares: np.ndarray, formula: int, tile: np.ndarray
+) -> None:
+    for i in range(len(left)):
+        row, doubtful = tile[i], False
+        for j in range(len(row)):
+            both = left_squares[i] + right_squares[j]
+            row[j] = both - 2 * row[j]
+            doubtful |= row[j] <= _CANCELLATION * both
+        if doubtful:
+            for j in range(len(row)):
+                if row[j] <= _CANCELLATION * (left_squares[i] + right_squares[j]):
+                    row[j] = exact_distance(left[i], right[j])
+        _finish_squares(row, formula)
+
+
+@helper
+def _minkowski(a: np.ndarray, b: np.ndarray, p: float) -> float:
+    largest = 0.0
+    for j in range(len(a)):
+        largest = max(largest, abs(a[j] - b[j]))
+    if largest == 0:
+        return 0.0
+    total = 0.0
+    for j in range(len(a)):
+        ratio = abs(a[j] - b[j]) / largest  # at most 1, so that a large p cannot overflow
+        total += ratio ** int(p) if p <= 64 and p == int(p) else math.pow(ratio, p)
+    return largest * total ** (1 / p)
+
+
+@unordered_helper
+def _jaccard(a: np.ndarray, b: np.ndarray) -> float:
+    either = differ = 0
+    for j in range(len(a)):
+        either += (a[j] != 0) | (b[j] != 0)
+        differ += (a[j] != 0) ^ (b[j] != 0)
+    return differ / max(either, 1)
+
+
+@kernel
+def _directly(left: np.ndarray, right: np.ndarray, columns: np.ndarray, formula: int, p: float, tile: np.ndarray) -> None:
+    """`columns` is `right` transposed: running along it vectorises however short the rows are."""
+    d = left.shape[1]
+    for i in range(len(left)):
+        row = tile[i]
+        if formula == Formula.MINKOWSKI or formula == Formula.JACCARD:
+            for j in range(len(row)):
+                row[j] = _jaccard(left[i], right[j]) if formula == Formula.JACCARD else _minkowski(left[i], right[j], p)
+            continue
+        row[:] = 0.0
+        for c in range(d):
+            a, column = left[i, c], columns[c]
+            if formula == Formula.MANHATTAN:
+                for j in range(len(row)):
+                    row[j] += abs(a - column[j])
+            elif formula == Formula.CHEBYSHEV:
+                for j in range(len(row)):
+                    row[j] = max(row[j], abs(a - column[j]))
+            elif formula == Formula.HAMMING:
+                for j in range(len(row)):
+                    row[j] += 1.0 if a != column[j] else 0.0
+            else:
+                for j in range(len(row)):
+                    row[j] += (a - column[j]) * (a - column[j])
+        if formula == Formula.HAMMING:
+            for j in range(len(row)):
+                row[j] /= d
+        _finish_squares(row, formula)

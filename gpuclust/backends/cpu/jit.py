@@ -1,0 +1,28 @@
+"""How this package compiles its loops."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+
+# numba checks only a function's own file before reusing cached code, and so misses a changed helper
+# in another file. With this digest in its cache name, any change here gives fresh code.
+_SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(__file__).parents[1] / "protocol.py"]
+_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
+
+
+def _compiler(**options: Any) -> Callable[[Any], Any]:
+    def decorate(function: Any) -> Any:
+        function.__qualname__ += f"_{_DIGEST}"
+        # With no runtime (`_nrt`) a loop cannot allocate, and threads do not fight over reference counts.
+        return numba.njit(function, nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True, **options)
+
+    return decorate
+
+
+kernel = _compiler(cache=True, fastmath=False)  # called from Python
+helper = _compiler(no_cpython_wrapper=True, forceinline=True, fastmath=False)  # called from compiled code only
+# For sums whose error bound holds in any order.
+unordered_helper = _compiler(no_cpython_wrapper=True, forceinline=True, fastmath={"reassoc", "contract", "nsz"})

@@ -1,0 +1,133 @@
+"""The few operations that numba will not vectorise by itself, as portable LLVM vector code."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+MARK_WIDTH = 16  # `mark_at_most` reads whole groups of this many scores
+_LANES = 32  # partial sums of the exact distance
+
+
+def aligned_floats(rows: int, columns: int) -> np.ndarray:
+    """An empty float32 matrix that starts on a cache line, so that vector loads do not straddle two."""
+    raw = np.empty(rows * columns + 16, np.float32)
+    skip = -raw.__array_interface__["data"][0] % 64 // 4
+    return raw[skip : skip + rows * columns].reshape(rows, columns)
+
+
+def _data(context: Any, builder: Any, array_type: Any, array: Any) -> tuple[Any, Any]:
+    """An array's data pointer and its number of elements."""
+    fields = context.make_array(array_type)(context, builder, array)
+    return fields.data, fields.nitems
+
+
+def _load_vector(builder: Any, pointer: Any, index: Any, vector: Any) -> Any:
+    return builder.load(builder.gep(builder.bitcast(pointer, vector.as_pointer()), [index]), align=1)
+
+
+def _fold(builder: Any, vector: Any, combine: Any) -> Any:
+    """Combine the two halves of a vector until one element is left."""
+    while (half := vector.type.count // 2) >= 1:
+        picks = [ir.Constant(ir.VectorType(cgutils.int32_t, half), list(range(at, at + half))) for at in (0, half)]
+        vector = combine(*(builder.shuffle_vector(vector, vector, pick) for pick in picks))
+    return builder.extract_element(vector, cgutils.int32_t(0))
+
+
+@intrinsic
+def element(_: Any, raw: Any, index: Any, dtype: Any) -> Any:
+    """Element `index` of a contiguous byte array read as `dtype`."""
+    result = dtype.instance_type
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer, _ = _data(context, builder, raw, args[0])
+        typed = builder.bitcast(pointer, context.get_value_type(result).as_pointer())
+        return builder.load(builder.gep(typed, [args[1]], inbounds=True))
+
+    return result(raw, types.intp, dtype), generate
+
+
+@intrinsic
+def lowest_bit(_: Any, word: Any) -> Any:
+    """The position of the lowest set bit of a non-zero uint64."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return types.int64(types.uint64), generate
+
+
+@intrinsic
+def short_dot(_: Any, a: Any, b: Any) -> Any:
+    """The float32 dot product of contiguous vectors of 16m + 8 elements. It needs no loop for remainders."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (left, size), (right, _) = (_data(context, builder, *pair) for pair in zip((a, b), args, strict=True))
+        vector = ir.VectorType(ir.FloatType(), 8)
+
+        def product(index: Any) -> Any:
+            factors = (_load_vector(builder, side, index, vector) for side in (left, right))
+            return builder.fmul(*factors, flags=["contract"])
+
+        sums = [cgutils.alloca_once_value(builder, start) for start in (product(size.type(0)), vector(None))]
+        with cgutils.for_range(builder, builder.udiv(size, size.type(16))) as loop:
+            for offset, total in enumerate(sums, start=1):
+                index = builder.add(builder.add(loop.index, loop.index), size.type(offset))
+                builder.store(builder.fadd(builder.load(total), product(index), flags=["contract"]), total)
+        return _fold(builder, builder.fadd(*map(builder.load, sums)), builder.fadd)
+
+    return types.float32(a, b), generate
+
+
+@intrinsic
+def laned_distance(_: Any, a: Any, b: Any) -> Any:
+    """The exact distance between two long, contiguous float64 vectors (see `protocol`)."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (left, size), (right, _) = (_data(context, builder, *pair) for pair in zip((a, b), args, strict=True))
+        vector = ir.VectorType(ir.DoubleType(), _LANES)
+        sums, last = (cgutils.alloca_once_value(builder, vector(None)) for _ in range(2))
+        groups = builder.udiv(size, size.type(_LANES))
+        with cgutils.for_range(builder, groups) as loop:
+            gap = builder.fsub(*(_load_vector(builder, side, loop.index, vector) for side in (left, right)))
+            builder.store(builder.fadd(builder.load(sums), builder.fmul(gap, gap)), sums)
+        done = builder.mul(groups, size.type(_LANES))
+        with cgutils.for_range(builder, builder.sub(size, done)) as loop:
+            at = builder.add(done, loop.index)
+            gap = builder.fsub(*(builder.load(builder.gep(side, [at])) for side in (left, right)))
+            builder.store(builder.fmul(gap, gap), builder.gep(builder.bitcast(last, left.type), [loop.index]))
+        return _fold(builder, builder.fadd(builder.load(sums), builder.load(last)), builder.fadd)
+
+    return types.float64(a, b), generate
+
+
+@intrinsic
+def mark_at_most(_: Any, scores: Any, limit: Any, marks: Any) -> Any:
+    """Set bit j of the uint64 array `marks` where scores[j] <= limit. Returns the least unmarked score."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        source, size = _data(context, builder, scores, args[0])
+        words, _ = _data(context, builder, marks, args[2])
+        vector, bits = ir.VectorType(ir.FloatType(), MARK_WIDTH), ir.IntType(MARK_WIDTH)
+        first = builder.insert_element(vector(None), args[1], cgutils.int32_t(0))
+        limits = builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, MARK_WIDTH)(None))
+        infinity = vector([float("inf")] * MARK_WIDTH)
+
+        def smaller(x: Any, y: Any) -> Any:
+            return builder.select(builder.fcmp_ordered("<", x, y), x, y)
+
+        last_word = builder.udiv(builder.sub(size, size.type(1)), size.type(64))
+        builder.store(ir.IntType(64)(0), builder.gep(words, [last_word]))  # it may be filled only in part
+        least = cgutils.alloca_once_value(builder, infinity)
+        with cgutils.for_range(builder, builder.udiv(size, size.type(MARK_WIDTH))) as loop:
+            group = _load_vector(builder, source, loop.index, vector)
+            marked = builder.fcmp_ordered("<=", group, limits)
+            slot = builder.gep(builder.bitcast(words, bits.as_pointer()), [loop.index])
+            builder.store(builder.bitcast(marked, bits), slot)
+            builder.store(smaller(builder.select(marked, infinity, group), builder.load(least)), least)
+        return _fold(builder, builder.load(least), smaller)
+
+    return types.float32(scores, types.float32, marks), generate

@@ -1,0 +1,1 @@
+"""Validation, and rows resident on a backend."""

@@ -1,0 +1,116 @@
+"""Turns whatever the user passed into a matrix of a storable kind, without copying it if possible."""
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from gpuclust.backends.protocol import Kind
+from gpuclust.backends.selection import adopt_gpu_array
+
+_KINDS = {kind.name.lower(): kind for kind in Kind}
+_BITS_ONLY = (Kind.FLOAT16, Kind.BFLOAT16)
+
+
+class Matrix(NamedTuple):
+    """A 2-d NumPy or CuPy array in any layout. It may be the user's own, so nothing writes to it."""
+
+    values: Any
+    kind: Kind
+    name: str  # for messages
+    fits_float32: bool  # whether the input was a float type of at most 32 bits
+
+    @property
+    def gpu(self) -> int | None:
+        return None if isinstance(self.values, np.ndarray) else self.values.device.id
+
+
+def as_matrix(data: Any, name: str = "X") -> Matrix:
+    if sparse.issparse(data):
+        raise TypeError(f"{name} is sparse, but gpuclust needs dense rows: pass {name}.toarray()")
+    values, kind = _unwrap(data, name)
+    if values.ndim != 2:
+        advice = ". Reshape your data with reshape(1, -1) for one row, or reshape(-1, 1) for one column"
+        raise ValueError(f"{name} must be 2-d (rows x features), but has shape {values.shape}{advice * (values.ndim == 1)}")
+    if 0 in values.shape:
+        missing = "feature(s)" if len(values) else "sample(s)"
+        raise ValueError(f"{name} has 0 {missing} (shape={values.shape}) while a minimum of 1 is required.")
+    fits_float32 = kind is not None or values.dtype.name in ("float16", "bfloat16", "float32")
+    if kind is None:
+        values = _storable(values, name)
+        kind = _KINDS[values.dtype.name]
+    return Matrix(values.view(np.uint16) if kind in _BITS_ONLY else values, kind, name, fits_float32)
+
+
+def as_host_floats(data: Any, name: str) -> np.ndarray:
+    """A float64 NumPy copy of a small input of any shape, such as weights or starting centres."""
+    values, kind = _unwrap(data, name)
+    values = values if isinstance(values, np.ndarray) else values.get()
+    if kind == Kind.BFLOAT16:
+        values = (values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    return np.array(_storable(values, name), np.float64, order="C")
+
+
+def as_weights(sample_weight: Any, n: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = as_host_floats(sample_weight, "sample_weight")
+    if weights.ndim == 0:
+        weights = np.full(n, weights)
+    if weights.shape != (n,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n} rows")
+    if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
+        row = int(bad.argmax())
+        raise ValueError(f"sample_weight must be finite and not negative, but is {weights[row]} at row {row}")
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row")
+    return weights
+
+
+def _unwrap(data: Any, name: str) -> tuple[Any, Kind | None]:
+    """A NumPy or CuPy array, and its kind if the array's own type cannot tell it."""
+    torch, kind = sys.modules.get("torch"), None
+    if torch is not None and isinstance(data, torch.Tensor):
+        data = data.detach()
+        if data.dtype == torch.bfloat16:  # NumPy and CuPy have no such type of their own
+            data, kind = data.view(torch.int16), Kind.BFLOAT16
+        if not data.is_cuda:
+            return data.cpu().numpy(), kind
+    if hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] in (2, 13):  # CUDA, and managed memory
+        return adopt_gpu_array(data), kind
+    if np.ma.is_masked(data):
+        raise ValueError(f"{name} has a masked value in row {np.argwhere(data.mask)[0][0]}")
+    try:
+        return np.asarray(data), kind
+    except ValueError as error:
+        row = next((i for i, row in enumerate(data) if np.shape(row) != np.shape(data[0])), None)
+        raise ValueError(f"{name} is ragged: row {row} is not as long as row 0") from error
+
+
+def _storable(values: Any, name: str) -> Any:
+    """`values` in one of the stored types, which loses nothing short of float64's own limits."""
+    dtype = values.dtype
+    if dtype.name in _KINDS and dtype.isnative:
+        return values
+    if dtype.kind == "b":
+        return values.view(np.uint8)
+    if dtype.kind in "iuf":
+        return values.astype(np.promote_types(dtype, np.float32) if dtype.itemsize < 8 else np.float64, order="C")
+    if dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} has type {dtype}")
+    if dtype.kind != "O":
+        raise ValueError(f"{name} must hold numbers, but has type {dtype}")
+    try:
+        return values.astype(np.float64, order="C")
+    except (TypeError, ValueError):
+        for place, cell in np.ndenumerate(values):
+            try:
+                float(cell)
+            except (TypeError, ValueError) as error:
+                raise _NotNumeric(f"{name} must hold numbers, but row {place[0]} holds {cell!r:.40}: {error}") from None
+        raise
+
+
+class _NotNumeric(ValueError, TypeError):
+    """Bad input is a ValueError here, and scikit-learn's conventions expect a TypeError for this case."""

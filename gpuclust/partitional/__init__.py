@@ -1,0 +1,1 @@
+"""Methods that divide the rows among a given number of centres."""
