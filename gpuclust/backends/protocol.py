@@ -90,7 +90,7 @@ class Tracker(Protocol):
 class Screen(Protocol):
     """A block prepared for exact searches among float64 points."""
 
-    def tracker(self) -> Tracker: ...
+    def tracker(self, k: int) -> Tracker: ...
 
     def nearest(self, centres: Array, exclude: Array | None = None) -> Array:
         """Each row's nearest centre, other than centre `exclude[row]` if given."""

@@ -6,6 +6,10 @@ merge into a neighbour, spends them on the clusters that gain most from a split,
 Costs and gains are priced first, so a good start costs one look and no trials.
 """
 
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 
 from gpuclust.data.rows import Rows
@@ -15,13 +19,19 @@ from gpuclust.scans.lloyd import LloydState
 from gpuclust.scans.search import Search
 from gpuclust.scans.sums import label_means
 
-import os
-SETTLE_ITERATIONS = int(os.environ.get("SI",4))
-MOST_ROUNDS = 12
-WORTHWHILE = float(os.environ.get("WW",2e-3))  # a round that cuts the error by a smaller share is the last
-OPTIMISM = float(os.environ.get("OP",2))  # settling improves on both prices, so a move is tried while its cost is under this many gains
+SETTLE_ITERATIONS = 8
+MOST_ROUNDS = 16
+WORTHWHILE = 2e-3  # the share of the error that a round must save to earn another
+OPTIMISM = 2.5  # settling improves on both prices, so a move that costs under this many gains may pay
+MOST_GAMBLES = 2  # how many such moves a round may try
 _CUTS = 16  # places to try cutting a cluster, along its axis
-PW=int(os.environ.get("PW",1))
+
+
+class Move(NamedTuple):
+    centres: list[int]  # the freed centre, the one it merges into, and the one that is split
+    places: np.ndarray  # where the three go
+    cost: float
+    gain: float
 
 
 def improve_start(
@@ -31,42 +41,53 @@ def improve_start(
         return start
     best = lloyd(state, start, weights, SETTLE_ITERATIONS, tolerance, progress)
     for _ in range(MOST_ROUNDS):
-        centres = _move_centres(search, best, weights)
-        if centres is None:
-            break
-        trial = lloyd(state, centres, weights, SETTLE_ITERATIONS, tolerance, progress)
-        if os.environ.get("V"): print((centres!=best.centres).any(1).sum(), 1-trial.error/best.error)
-        enough = trial.error < (1 - WORTHWHILE) * best.error
-        best = trial if trial.error < best.error else best
-        if not enough:
+        goal = (1 - WORTHWHILE) * best.error
+        for centres in _trials(_promising_moves(search, best, weights), best):
+            trial = lloyd(state, centres, weights, SETTLE_ITERATIONS, tolerance, progress)
+            best = trial if trial.error < best.error else best
+            if best.error < goal:
+                break
+        else:
             break
     return best.centres
 
 
-def _move_centres(search: Search, solution: Solution, weights: np.ndarray) -> np.ndarray | None:
-    """The centres after pairing the best splits with the cheapest merges, or None if no pair is promising."""
+def _trials(moves: list[Move], solution: Solution) -> Iterator[np.ndarray]:
+    """Centres after all the moves that are sure to pay; then after those and one gamble that is big enough to matter."""
+    sure = [move for move in moves if move.cost < move.gain]
+    gambles = [move for move in moves[len(sure) :] if move.gain > WORTHWHILE * solution.error][:MOST_GAMBLES]
+    for batch in [sure] * bool(sure) + [[*sure, gamble] for gamble in gambles]:
+        centres = solution.centres.copy()
+        for move in batch:
+            centres[move.centres] = move.places
+        yield centres
+
+
+def _promising_moves(search: Search, solution: Solution, weights: np.ndarray) -> list[Move]:
+    """The cheapest merges, paired with the best splits. No cluster takes part in two moves."""
     centres, k = solution.centres, len(solution.centres)
     halves, half_sizes = _split_clusters(search.rows, solution, weights)
     sizes = half_sizes.sum(axis=1)
     gains = _merge_costs(halves[:, 0], half_sizes[:, 0], halves[:, 1], half_sizes[:, 1])
-    partner = search.among(centres).nearest(centres, exclude=np.arange(k, dtype=np.int32))
+    partner = search.nearest_from(centres, centres, exclude=np.arange(k, dtype=np.int32))
     costs = _merge_costs(centres, sizes, centres[partner], sizes[partner])
 
-    moved, busy = centres.copy(), np.zeros(k, bool)
-    splits = np.argsort(-gains, kind="stable").tolist()[::-1]  # the best is last, where it is cheap to remove
+    moves = []
+    idle = OrderedDict.fromkeys(np.argsort(-gains, kind="stable").tolist())
     for freed in np.argsort(costs, kind="stable").tolist():
-        kept = partner[freed]
-        if busy[freed] or busy[kept]:
+        kept = int(partner[freed])
+        if freed not in idle or kept not in idle:
             continue
-        split = next((c for c in reversed(splits) if not busy[c] and c not in (freed, kept)), None)
-        if split is None or costs[freed] >= (1 if busy.any() and os.environ.get("ONE") else OPTIMISM) * gains[split]:
+        split = next((c for c in idle if c not in (freed, kept)), None)
+        if split is None or costs[freed] >= OPTIMISM * gains[split]:
             break
-        splits.remove(split)
-        busy[[freed, kept, split]] = True
+        merged = centres[kept]
         if sizes[freed] and not search.rows.unit:  # on the sphere, settling finds the merged direction
-            moved[kept] += (centres[freed] - centres[kept]) * (sizes[freed] / (sizes[freed] + sizes[kept]))
-        moved[[split, freed]] = halves[split]
-    return moved if busy.any() else None
+            merged = np.average(centres[[freed, kept]], axis=0, weights=sizes[[freed, kept]])
+        places = np.stack([halves[split, 0], merged, halves[split, 1]])
+        moves.append(Move([freed, kept, split], places, costs[freed], gains[split]))
+        del idle[freed], idle[kept], idle[split]
+    return moves
 
 
 def _merge_costs(a: np.ndarray, a_sizes: np.ndarray, b: np.ndarray, b_sizes: np.ndarray) -> np.ndarray:

@@ -7,9 +7,8 @@ import numpy as np
 from gpuclust.progress import Progress
 from gpuclust.scans.search import Search
 
-import os
-GROWTH = float(os.environ.get("GR",0.5))  # a batch adds this share of the centres so far
-TRIALS = int(os.environ.get("TR",4))  # candidates drawn for each centre added
+GROWTH = 0.5  # a batch adds this share of the centres so far
+TRIALS = 3  # candidates drawn for each centre that a batch adds
 LEAST_CANDIDATES = 8
 
 
@@ -22,7 +21,7 @@ def kmeans_plus_plus(
     progress.advance()
     while len(centres) < k:
         wanted = min(math.ceil(GROWTH * len(centres)), k - len(centres))
-        batch = best_additions(search, centres, closest, wanted, weights, random)
+        batch = _best_additions(search, centres, closest, wanted, weights, random)
         if not len(batch):  # every row lies on a centre, so the rest can only be twins
             return np.vstack([centres, np.repeat(centres[:1], k - len(centres), axis=0)])
         centres = np.vstack([centres, batch])
@@ -32,7 +31,7 @@ def kmeans_plus_plus(
     return centres
 
 
-def best_additions(
+def _best_additions(
     search: Search,
     centres: np.ndarray,
     closest: np.ndarray,
@@ -49,7 +48,7 @@ def best_additions(
     if wanted == 1:
         return ranked[:1]
     # Candidates in one cluster would save the same error twice, so only the best of them counts.
-    _, firsts = np.unique(search.among(ranked).nearest(centres), return_index=True)
+    _, firsts = np.unique(search.nearest_from(ranked, centres), return_index=True)
     return ranked[np.sort(firsts)[:wanted]]
 
 

@@ -11,7 +11,7 @@ class LloydState:
     def __init__(self, search: Search, k: int, weights: np.ndarray) -> None:
         self.rows = search.rows
         self._backend = search.rows.backend
-        self._tracker = search.screen.tracker()
+        self._tracker = search.screen.tracker(k)
         self._sums = LabelSums(search.rows, k, weights)
         self._centres: Array = None
         self._labels: Array = None

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from gpuclust.backends.protocol import Frame
-from gpuclust.data.rows import Rows, Workspace
+from gpuclust.backends.protocol import Backend, Block, Frame, Kind, Screen
+from gpuclust.data.rows import Rows
 
 _FRAME_ROWS = 64
 
@@ -20,13 +20,12 @@ class Search:
         self.rows = rows
         backend = rows.backend
         rows.budget.claim(backend.screen_bytes(rows.block), "the search index", "use fewer rows at a time")
-        self.screen = backend.screen(rows.block, _frame(rows, reach), rows.budget.left)
+        self._frame = _frame(rows, reach)
+        self.screen = backend.screen(rows.block, self._frame, rows.budget.left)
 
     def nearest(self, centres: np.ndarray, exclude: np.ndarray | None = None) -> np.ndarray:
         """Each row's nearest centre, other than centre `exclude[row]` if given."""
-        backend = self.rows.backend
-        excluded = None if exclude is None else backend.to_device(exclude)
-        return backend.to_host(self.screen.nearest(backend.to_device(centres), excluded))
+        return _nearest(self.rows.backend, self.screen, centres, exclude)
 
     def gains(self, candidates: np.ndarray, closest: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The weighted error that each candidate would save by itself, and `closest` with all of them added."""
@@ -36,10 +35,16 @@ class Search:
         saved, lowered = self.screen.gains(*map(backend.to_device, (candidates, closest, weights * unit)))
         return backend.to_host(saved) / unit, backend.to_host(lowered)
 
-    def among(self, points: np.ndarray) -> "Search":
-        """A search from a few of the rows' values, on the same backend."""
-        rows = Workspace(self.rows.backend, self.rows.budget.scratch()).load_points(points, "points")
-        return Search(rows, float(self.rows.extent.columns.max()))
+    def nearest_from(self, points: np.ndarray, centres: np.ndarray, exclude: np.ndarray | None = None) -> np.ndarray:
+        """`nearest`, from a few other points instead of from the rows."""
+        backend = self.rows.backend
+        block = Block(backend.to_device(points), Kind.FLOAT64, backend.full(len(points), 1.0, np.float64))
+        return _nearest(backend, backend.screen(block, self._frame, self.rows.budget.left), centres, exclude)
+
+
+def _nearest(backend: Backend, screen: Screen, centres: np.ndarray, exclude: np.ndarray | None) -> np.ndarray:
+    excluded = None if exclude is None else backend.to_device(exclude)
+    return backend.to_host(screen.nearest(backend.to_device(centres), excluded))
 
 
 def _frame(rows: Rows, reach: float) -> Frame:

@@ -6,29 +6,36 @@ from typing import Any
 import numpy as np
 import psutil
 
-from gpuclust.backends.cpu import rows
+from gpuclust.backends.cpu import direct, rows
 from gpuclust.backends.cpu.distances import distances
 from gpuclust.backends.cpu.gains import gains
-from gpuclust.backends.cpu.nearest import CpuTracker
+from gpuclust.backends.cpu.nearest import ScreenedTracker
 from gpuclust.backends.cpu.rows import raw_rows, read_cost
 from gpuclust.backends.cpu.sums import centroids, move_rows
 from gpuclust.backends.cpu.threads import Workers
-from gpuclust.backends.cpu.tiles import Tiles
-from gpuclust.backends.protocol import Block, Extent, FixedPoint, Formula, Frame
+from gpuclust.backends.cpu.scanner import Scanner
+from gpuclust.backends.protocol import Block, Extent, FixedPoint, Formula, Frame, Tracker
 
 
 class CpuScreen:
-    def __init__(self, tiles: Tiles) -> None:
-        self._tiles = tiles
+    """Sends each search down the cheaper of two exact paths."""
 
-    def tracker(self) -> CpuTracker:
-        return CpuTracker(self._tiles)
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner = scanner
+
+    def tracker(self, k: int) -> Tracker:
+        scanner = self._scanner
+        return direct.DirectTracker(scanner.source.rows, scanner.workers) if direct.suits(k, scanner.d) else ScreenedTracker(scanner)
 
     def nearest(self, centres: np.ndarray, exclude: np.ndarray | None = None) -> np.ndarray:
-        return CpuTracker(self._tiles, exclude, scans_ahead=1).assign(centres)
+        if exclude is None and direct.suits(*centres.shape):
+            return self.tracker(len(centres)).assign(centres)
+        return ScreenedTracker(self._scanner, exclude, scans_ahead=1).assign(centres)
 
     def gains(self, candidates: np.ndarray, closest: np.ndarray, worth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return gains(self._tiles, candidates, closest, worth)
+        if direct.suits(*candidates.shape):
+            return direct.gains(self._scanner.source.rows, candidates, closest, worth, self._scanner.workers)
+        return gains(self._scanner, candidates, closest, worth)
 
 
 class CpuBackend:
@@ -82,19 +89,12 @@ class CpuBackend:
         return 24 * len(block.values)
 
     def screen(self, block: Block, frame: Frame, spare_bytes: int | None) -> CpuScreen:
-        return CpuScreen(Tiles(block, frame, spare_bytes, self._workers))
+        return CpuScreen(Scanner(block, frame, spare_bytes, self._workers))
 
     def move_rows(
         self, block: Block, weights: np.ndarray, fixed: FixedPoint, old: np.ndarray, new: np.ndarray, sums: np.ndarray
     ) -> None:
-        d, raw = block.values.shape[1], raw_rows(block)
-        changed = np.flatnonzero(old != new)
-
-        def task(first: int, last: int) -> None:
-            move_rows(raw, changed, weights, fixed, old, new, first, last, np.empty(d + 1), sums)
-
-        self._workers.over_ranges(task, len(sums), 3 * read_cost(d) * len(changed) / len(sums))
-        old[:] = new
+        move_rows(raw_rows(block), weights, fixed, old, new, sums, self._workers)
 
     def centroids(
         self, sums: np.ndarray, fixed: FixedPoint, previous: np.ndarray, unit: bool, tolerance: float

@@ -31,12 +31,11 @@ import numpy as np
 
 from gpuclust.backends.cpu.jit import helper, kernel, unordered_helper
 from gpuclust.backends.cpu.rows import RawRows, read_row
-from gpuclust.backends.cpu.simd import element, short_dot
+from gpuclust.backends.cpu.simd import element
 from gpuclust.backends.protocol import Frame, Kind
 
 U = 2.0**-24
 FLUSH = 2.0**-40  # smaller coordinates become zero, because subnormal products are very slow
-DEEP_ENDING = 8  # columns that follow the coordinates in a deep factor
 
 
 class Lens(NamedTuple):
@@ -46,26 +45,6 @@ class Lens(NamedTuple):
     zoom: float
     shift: np.ndarray  # origin * zoom, in float32
     fog: float
-
-
-class Columns(NamedTuple):
-    """Centres, ready to be scanned in `order`."""
-
-    points: np.ndarray  # (k, d) float64
-    framed: np.ndarray  # (k, d) float32
-    order: np.ndarray  # the centre at each position
-    position: np.ndarray  # the position of each centre
-    factor: np.ndarray  # [-2q, -2t, |c|^2] by position, padded to whole groups of marks
-    deep: np.ndarray  # the deep score's factor, by position; no columns in a plain product
-    slack: float
-
-
-class Tile(NamedTuple):
-    """Some rows, scored against the first columns."""
-
-    members: np.ndarray  # the rows' numbers
-    scores: np.ndarray
-    deep: np.ndarray
 
 
 def lens_for(frame: Frame, kind: Kind) -> Lens:
@@ -97,6 +76,13 @@ def distance_floor(score: float, square: float, lens: Lens, slack: float) -> flo
     """The least distance that a centre with this score can have."""
     distance = np.sqrt(min(max(score + square * (1 - slack), 0.0), 1e300))
     return distance - blur(distance, square, lens)
+
+
+@helper
+def distance_ceiling(score: float, square: float, centre_square: float, lens: Lens, slack: float) -> float:
+    """The greatest distance that a centre with this score can have, in a plain product."""
+    distance = np.sqrt(max(score + square * (1 + slack) + 3 * slack * centre_square, 0.0))
+    return distance + blur(distance, square, lens)
 
 
 @unordered_helper
@@ -151,64 +137,3 @@ def frame_row(rows: RawRows, i: int, lens: Lens, value: np.ndarray, y: np.ndarra
 def frame_points(points: np.ndarray, lens: Lens, framed: np.ndarray) -> None:
     for c in range(len(points)):
         _frame_value(points[c], lens, framed[c])
-
-
-@helper
-def deep_score(tile: Tile, t: int, columns: Columns, at: int) -> float:
-    score = tile.scores[t, at]
-    return score + short_dot(tile.deep[t], columns.deep[at]) if columns.deep.shape[1] else score
-
-
-@helper
-def _split_head(head: np.ndarray, square: float, slack: float, times: float, factor: np.ndarray, deep: np.ndarray) -> None:
-    """Write times * [p, s] to `factor`, and times * [the other coordinates, s beyond them, s, zeros] to `deep`."""
-    width, widened = len(factor) - 2, square * (1 + slack)
-    first, others = head[:width], head[width:]
-    for j in range(width):
-        factor[j] = np.float32(times) * first[j]
-    for j in range(len(others)):
-        deep[j] = np.float32(times) * others[j]
-    rest = widened - squared_length(first)
-    factor[width] = times * np.sqrt(max(rest, 0.0))
-    ending = deep[len(others) :]
-    ending[:] = 0.0
-    ending[0], ending[1] = times * np.sqrt(max(rest - squared_length(others), 0.0)), factor[width]
-
-
-@kernel
-def fill_columns(heads: np.ndarray, columns: Columns) -> None:
-    """Set the right-hand factors from the centres' stored coordinates. The padding scores the most there is."""
-    factor, deep = columns.factor, columns.deep
-    factor[:] = 0.0
-    factor[:, -1] = np.finfo(np.float32).max
-    for at, centre in enumerate(columns.order):
-        square = squared_length(columns.framed[centre])
-        if deep.shape[1]:
-            _split_head(heads[centre], square, columns.slack, -2.0, factor[at], deep[at])
-            deep[at, 1 - DEEP_ENDING] *= -1  # takes -2st back out
-        else:
-            for j in range(heads.shape[1]):
-                factor[at, j] = -2 * heads[centre, j]
-        factor[at, -1] = square * (1 - columns.slack)
-
-
-@kernel
-def fill_plain_tile(
-    rows: RawRows, lens: Lens, members: np.ndarray, value: np.ndarray, squares: np.ndarray, factor: np.ndarray
-) -> None:
-    """The left-hand factor with h = d. Also records each row's squared length."""
-    d = len(value)
-    for t, i in enumerate(members):
-        frame_row(rows, i, lens, value, factor[t])
-        squares[i] = squared_length(factor[t][:d])
-        factor[t, d], factor[t, d + 1] = 0.0, 1.0
-
-
-@kernel
-def fill_head_tile(
-    heads: np.ndarray, squares: np.ndarray, members: np.ndarray, slack: float, factor: np.ndarray, deep: np.ndarray
-) -> None:
-    """The left-hand factors with h < d."""
-    for t, i in enumerate(members):
-        _split_head(heads[i], squares[i], slack, 1.0, factor[t], deep[t])
-        factor[t, -1] = 1.0

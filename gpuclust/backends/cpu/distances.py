@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gpuclust.backends.cpu.jit import helper, kernel, unordered_helper
+from gpuclust.backends.cpu.jit import greater, helper, kernel, unordered_helper
 from gpuclust.backends.cpu.rows import exact_distance, raw_rows, take
 from gpuclust.backends.cpu.threads import Workers
 from gpuclust.backends.protocol import SHORT_ROW, Block, Formula
@@ -84,7 +84,7 @@ def _finish_product(
 def _minkowski(a: np.ndarray, b: np.ndarray, p: float) -> float:
     largest = 0.0
     for j in range(len(a)):
-        largest = max(largest, abs(a[j] - b[j]))
+        largest = greater(largest, abs(a[j] - b[j]))
     if largest == 0:
         return 0.0
     total = 0.0
@@ -121,7 +121,7 @@ def _directly(left: np.ndarray, right: np.ndarray, columns: np.ndarray, formula:
                     row[j] += abs(a - column[j])
             elif formula == Formula.CHEBYSHEV:
                 for j in range(len(row)):
-                    row[j] = max(row[j], abs(a - column[j]))
+                    row[j] = greater(row[j], abs(a - column[j]))
             elif formula == Formula.HAMMING:
                 for j in range(len(row)):
                     row[j] += 1.0 if a != column[j] else 0.0

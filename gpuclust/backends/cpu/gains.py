@@ -2,58 +2,59 @@
 
 import numpy as np
 
-from gpuclust.backends.cpu.bounds import Columns, Lens, Tile, deep_score, score_limit
+from gpuclust.backends.cpu.bounds import score_limit
 from gpuclust.backends.cpu.jit import kernel
-from gpuclust.backends.cpu.rows import RawRows, exact_distance, read_row
+from gpuclust.backends.cpu.rows import exact_distance, read_row
+from gpuclust.backends.cpu.scanner import Scanner
 from gpuclust.backends.cpu.simd import lowest_bit, mark_at_most
-from gpuclust.backends.cpu.tiles import Scratch, Tiles
+from gpuclust.backends.cpu.tiles import Columns, Source, Tile, deep_score, score_tile
 
 
-def gains(tiles: Tiles, candidates: np.ndarray, closest: np.ndarray, worth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    framed, zoom = tiles.framed(candidates), tiles.lens.zoom
-    width = tiles.choose_width(framed, lambda probe, _: closest[probe] * zoom**2)
-    columns = tiles.columns(candidates, framed, np.arange(len(candidates)), width)
-    count = len(columns.factor)
-    step = tiles.tile_rows(columns, count)
+def gains(
+    scanner: Scanner, candidates: np.ndarray, closest: np.ndarray, worth: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    framed = scanner.framed(candidates)
+    width = scanner.choose_width(framed, lambda probe, _: closest[probe] * scanner.source.lens.zoom**2)
+    columns = scanner.columns(candidates, framed, np.arange(len(candidates)), width)
     lowered = closest.copy()
 
-    def task(start: int, stop: int) -> np.ndarray:
-        saved, scratch = np.zeros(len(candidates), np.int64), tiles.scratch(columns)
-        for at in range(start, stop, step):
-            tile = tiles.score(np.arange(at, min(at + step, stop)), columns, count)
-            _add_gains(tiles.rows, tiles.lens, tile, columns, tiles.squares, worth, scratch, lowered, saved)
+    def task(start: int, stop: int, tile: Tile) -> np.ndarray:
+        saved = np.zeros(len(candidates), np.int64)
+        _add_gains(scanner.source, np.arange(start, stop), columns, tile, worth, lowered, saved)
         return saved
 
-    return sum(tiles.workers.over_ranges(task, tiles.n, tiles.work_each(columns))), lowered
+    return sum(scanner.scan(task, columns)), lowered
 
 
 @kernel
 def _add_gains(
-    rows: RawRows,
-    lens: Lens,
-    tile: Tile,
+    source: Source,
+    queue: np.ndarray,
     columns: Columns,
-    squares: np.ndarray,
+    tile: Tile,
     worth: np.ndarray,
-    scratch: Scratch,
     closest: np.ndarray,
     saved: np.ndarray,
 ) -> None:
-    for t, i in enumerate(tile.members):
-        before, loaded = closest[i], False
-        limit = score_limit(np.sqrt(before) * lens.zoom, squares[i], lens, columns.slack)
-        mark_at_most(tile.scores[t], limit, scratch.marks)
-        for word in range((tile.scores.shape[1] + 63) >> 6):
-            bits = scratch.marks[word]
-            while bits:
-                candidate = 64 * word + lowest_bit(bits)
-                bits &= bits - np.uint64(1)
-                if deep_score(tile, t, columns, candidate) > limit:
-                    continue
-                if not loaded:
-                    read_row(rows, i, scratch.value)
-                    loaded = True
-                distance = exact_distance(scratch.value, columns.points[candidate])
-                if distance < before:
-                    saved[candidate] += int((before - distance) * worth[i])
-                    closest[i] = min(closest[i], distance)
+    lens, count = source.lens, len(saved)
+    for first in range(0, len(queue), len(tile.scores)):
+        members = queue[first : first + len(tile.scores)]
+        score_tile(source, members, columns, count, tile)
+        for t, i in enumerate(members):
+            before, loaded = closest[i], False
+            limit = score_limit(np.sqrt(before) * lens.zoom, source.squares[i], lens, columns.slack)
+            mark_at_most(tile.scores[t][:count], limit, tile.marks)
+            for word in range((count + 63) >> 6):
+                bits = tile.marks[word]
+                while bits:
+                    candidate = 64 * word + lowest_bit(bits)
+                    bits &= bits - np.uint64(1)
+                    if deep_score(tile, t, columns, candidate) > limit:
+                        continue
+                    if not loaded:
+                        read_row(source.rows, i, tile.value)
+                        loaded = True
+                    distance = exact_distance(tile.value, columns.points[candidate])
+                    if distance < before:
+                        saved[candidate] += int((before - distance) * worth[i])
+                        closest[i] = min(closest[i], distance)

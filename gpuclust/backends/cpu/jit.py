@@ -26,3 +26,14 @@ kernel = _compiler(cache=True, fastmath=False)  # called from Python
 helper = _compiler(no_cpython_wrapper=True, forceinline=True, fastmath=False)  # called from compiled code only
 # For sums whose error bound holds in any order.
 unordered_helper = _compiler(no_cpython_wrapper=True, forceinline=True, fastmath={"reassoc", "contract", "nsz"})
+
+
+@helper
+def lesser(a: float, b: float) -> float:
+    """`min` in one instruction: the built-in spends several on NaN."""
+    return a if a < b else b
+
+
+@helper
+def greater(a: float, b: float) -> float:
+    return a if a > b else b

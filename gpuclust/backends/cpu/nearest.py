@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.cpu.bounds import Columns, Lens, Tile, deep_score, distance_floor, distance_range, frame_row, score_limit
+from gpuclust.backends.cpu.bounds import distance_ceiling, distance_floor, distance_range, frame_row, score_limit
 from gpuclust.backends.cpu.jit import helper, kernel
 from gpuclust.backends.cpu.rows import RawRows, exact_distance, read_row
+from gpuclust.backends.cpu.scanner import Scanner
 from gpuclust.backends.cpu.simd import MARK_WIDTH, lowest_bit, mark_at_most
-from gpuclust.backends.cpu.tiles import Scratch, Tiles
+from gpuclust.backends.cpu.tiles import Columns, Source, Tile, deep_score, score_tile
 
 GAP_SPENT = 0.5  # a partial scan may use up this share of a row's gap
-_NO_EXCLUSIONS = np.empty(0, np.int32)
 
 
 class Known(NamedTuple):
@@ -26,7 +26,7 @@ class Known(NamedTuple):
     labels: np.ndarray  # -1 before the first scan
     upper: np.ndarray
     lower: np.ndarray
-    squares: np.ndarray
+    excluded: np.ndarray  # a centre that the row may not have; or empty
 
 
 class Drift(NamedTuple):
@@ -36,47 +36,61 @@ class Drift(NamedTuple):
     by_group: np.ndarray  # the largest in each group of MARK_WIDTH positions, so descending; then 0
 
 
-class CpuTracker:
-    def __init__(self, tiles: Tiles, exclude: np.ndarray | None = None, scans_ahead: int = 8) -> None:
-        self._tiles = tiles
-        self._exclude = _NO_EXCLUSIONS if exclude is None else exclude
-        self._known = Known(np.full(tiles.n, -1, np.int32), np.empty(tiles.n), np.empty(tiles.n), tiles.squares)
+class ScreenedTracker:
+    def __init__(self, scanner: Scanner, exclude: np.ndarray | None = None, scans_ahead: int = 8) -> None:
+        self._scanner, n = scanner, scanner.n
+        excluded = np.empty(0, np.int32) if exclude is None else exclude
+        self._known = Known(np.full(n, -1, np.int32), np.empty(n), np.empty(n), excluded)
         self._previous: np.ndarray | None = None
         self._scans, self._scans_ahead = 0, scans_ahead
-        self._width = tiles.d
+        self._width = scanner.d
 
     def assign(self, centres: np.ndarray) -> np.ndarray:
-        tiles, known = self._tiles, self._known
+        scanner, known = self._scanner, self._known
         moves = np.full(len(centres), np.inf)
         if self._previous is not None:
-            _measure_moves(centres, self._previous, tiles.lens.zoom, moves)
+            _measure_moves(centres, self._previous, scanner.source.lens.zoom, moves)
         self._previous = centres.copy()
-        order = np.argsort(-moves)
-        drift = Drift(moves, np.append(moves[order[::MARK_WIDTH]], 0.0))
-        framed = tiles.framed(centres)
+        order = (-moves).argsort()
+        drift = Drift(moves, np.concatenate([moves[order[::MARK_WIDTH]], [0.0]]))
+        framed = scanner.framed(centres)
         self._scans += 1
         if self._scans.bit_count() == 1:  # the centres change most at first
-            rank = min(len(self._exclude), 1)
-            self._width = tiles.choose_width(
-                framed, lambda _, squared: np.partition(squared, rank, axis=1)[:, rank], self._scans_ahead
+            rank = min(len(known.excluded), 1)
+            self._width = scanner.choose_width(
+                framed, lambda _, gaps: np.partition(gaps, rank, axis=1)[:, rank], self._scans_ahead
             )
-        columns = tiles.columns(centres, framed, order, self._width)
+        columns = scanner.columns(centres, framed, order, self._width)
 
-        def task(start: int, stop: int) -> None:
-            scratch = tiles.scratch(columns)
-            groups, queue = np.empty(stop - start, np.int64), np.empty(stop - start, np.int64)
-            offsets = np.zeros(len(drift.by_group), np.int64)
-            waiting = _plan(tiles.rows, tiles.lens, start, columns, drift, known, scratch, groups, offsets, queue)
-            at = 0
-            while at < waiting:
-                widest = int(groups[queue[at] - start])
-                members = queue[at : min(waiting, at + tiles.tile_rows(columns, widest * MARK_WIDTH))]
-                tile = tiles.score(members, columns, widest * MARK_WIDTH)
-                _settle(tiles.rows, tiles.lens, tile, columns, drift.by_group[widest], self._exclude, known, scratch)
-                at += len(members)
+        def task(start: int, stop: int, tile: Tile) -> None:
+            needs, queue = np.empty((2, stop - start), np.int64)
+            _assign(scanner.source, start, columns, drift, known, tile, needs, queue, np.zeros(len(drift.by_group), int))
 
-        tiles.workers.over_ranges(task, tiles.n, tiles.work_each(columns))
+        scanner.scan(task, columns)
         return known.labels
+
+
+@kernel
+def _assign(
+    source: Source,
+    start: int,
+    columns: Columns,
+    drift: Drift,
+    known: Known,
+    tile: Tile,
+    needs: np.ndarray,
+    queue: np.ndarray,
+    offsets: np.ndarray,
+) -> None:
+    """Update len(needs) rows from `start`. The last three arguments are working space."""
+    _plan(source, start, columns, drift, known, tile, needs)
+    waiting = _queue_widest_first(needs, start, offsets, queue)
+    for first in range(0, waiting, len(tile.scores)):
+        members = queue[first : min(waiting, first + len(tile.scores))]
+        groups = needs[members[0] - start]
+        count = min(groups * MARK_WIDTH, len(columns.order))
+        score_tile(source, members, columns, count, tile)
+        _settle(source, members, tile, columns, count, drift.by_group[groups], known)
 
 
 @kernel
@@ -99,30 +113,23 @@ def _groups_beyond(by_group: np.ndarray, allowance: float) -> int:
     return low
 
 
-@kernel
-def _plan(
-    rows: RawRows,
-    lens: Lens,
-    start: int,
-    columns: Columns,
-    drift: Drift,
-    known: Known,
-    scratch: Scratch,
-    groups: np.ndarray,
-    offsets: np.ndarray,
-    queue: np.ndarray,
-) -> int:
-    """Find how many groups of columns each row must scan. Queue those that need any, widest first."""
+@helper
+def _plan(source: Source, start: int, columns: Columns, drift: Drift, known: Known, tile: Tile, needs: np.ndarray) -> None:
+    """Find how many groups of columns each row must scan."""
     everything, fastest = len(drift.by_group) - 1, drift.by_group[0]
+    plain, typical = columns.deep.shape[1] == 0, drift.by_group[everything // 2]
     moved = _groups_beyond(drift.by_group, 0.0)
-    for t in range(len(groups)):
+    for t in range(len(needs)):
         i = start + t
         own, need = known.labels[i], everything
         if own >= 0:
             upper, own_moved = known.upper[i] + drift.by_centre[own], drift.by_centre[own] > 0
-            if own_moved and known.lower[i] - upper <= fastest:
-                frame_row(rows, i, lens, scratch.value, scratch.framed)
-                upper = distance_range(scratch.framed, known.squares[i], columns.framed[own], lens)[1]
+            # The head screen needs a tight bound to prune by. A plain product finds its own, so there
+            # it is worth reading the row only if that is likely to spare half of a long scan.
+            useful = not plain or (everything > 4 and known.lower[i] - known.upper[i] > typical / GAP_SPENT)
+            if own_moved and useful and known.lower[i] - upper <= fastest:
+                frame_row(source.rows, i, source.lens, tile.value, tile.framed)
+                upper = distance_range(tile.framed, source.squares[i], columns.framed[own], source.lens)[1]
             known.upper[i] = upper
             gap = known.lower[i] - upper
             if gap > fastest or moved == 0:
@@ -132,27 +139,35 @@ def _plan(
                 need = _groups_beyond(drift.by_group, gap * GAP_SPENT)
             elif not own_moved:
                 need = moved
-        groups[t] = need
-        if need:
-            offsets[need] += 1
+        needs[t] = need
 
+
+@helper
+def _queue_widest_first(needs: np.ndarray, start: int, offsets: np.ndarray, queue: np.ndarray) -> int:
+    """A counting sort of the rows, so that those in a tile need much the same columns. Returns how many need any."""
+    for need in needs:
+        offsets[need] += 1
     waiting = 0
-    for need in range(everything, 0, -1):
+    for need in range(len(offsets) - 1, -1, -1):
         offsets[need], waiting = waiting, waiting + offsets[need]
-    for t, need in enumerate(groups):
-        if need:
-            queue[offsets[need]] = start + t
-            offsets[need] += 1
+    waiting = offsets[0]
+    for t, need in enumerate(needs):
+        queue[offsets[need]] = start + t
+        offsets[need] += 1
     return waiting
 
 
 @helper
-def _least_position(scores: np.ndarray, marks: np.ndarray) -> int:
-    mark_at_most(scores, mark_at_most(scores, -np.inf, marks), marks)
-    word = 0
-    while marks[word] == 0:
-        word += 1
-    return 64 * word + lowest_bit(marks[word])
+def _least_two(scores: np.ndarray, marks: np.ndarray) -> tuple[int, float]:
+    """The position of the least score, and the next score up."""
+    least = mark_at_most(scores, -np.inf, marks)
+    second = mark_at_most(scores, least, marks)
+    at = count = 0
+    for word in range((len(scores) + 63) >> 6):
+        bits = marks[word]
+        at = 64 * word + lowest_bit(bits) if bits else at
+        count += (bits != 0) + (bits & (bits - np.uint64(1)) != 0)
+    return at, second if count == 1 else least
 
 
 @kernel
@@ -162,29 +177,30 @@ def _exactly_nearer(rows: RawRows, i: int, value: np.ndarray, points: np.ndarray
     return to_a < to_b or (to_a == to_b and a < b)
 
 
-@kernel
+@helper
 def _settle(
-    rows: RawRows,
-    lens: Lens,
-    tile: Tile,
-    columns: Columns,
-    unscanned_drift: float,
-    exclude: np.ndarray,
-    known: Known,
-    scratch: Scratch,
+    source: Source, members: np.ndarray, tile: Tile, columns: Columns, count: int, unscanned_drift: float, known: Known
 ) -> None:
     """Recheck the centres whose scores do not rule them out: in float32, and exactly if that is too close to call."""
-    count, marks = tile.scores.shape[1], scratch.marks
-    for t, i in enumerate(tile.members):
-        scores, square = tile.scores[t], known.squares[i]
-        if len(exclude):
-            scores[columns.position[exclude[i]]] = np.inf
+    rows, lens, marks = source.rows, source.lens, tile.marks
+    decisive = columns.deep.shape[1] == 0 and count >= len(columns.order)  # the scores alone settle most rows
+    for t, i in enumerate(members):
+        scores, square = tile.scores[t][:count], source.squares[i]
+        if len(known.excluded):
+            scores[columns.position[known.excluded[i]]] = np.inf
         best, low, high = known.labels[i], 0.0, known.upper[i]
         loaded = best < 0
-        if loaded:
-            best = columns.order[_least_position(scores, marks)]
-            frame_row(rows, i, lens, scratch.value, scratch.framed)
-            low, high = distance_range(scratch.framed, square, columns.framed[best], lens)
+        if loaded or decisive:
+            at, second = _least_two(scores, marks)
+            if decisive:
+                high = distance_ceiling(scores[at], square, columns.factor[at, -1], lens, columns.slack)
+                others = distance_floor(second, square, lens, columns.slack)
+                if high < others:
+                    known.labels[i], known.upper[i], known.lower[i] = columns.order[at], high, others
+                    continue
+            best, loaded = columns.order[at], True
+            frame_row(rows, i, lens, tile.value, tile.framed)
+            low, high = distance_range(tile.framed, square, columns.framed[best], lens)
         if columns.position[best] < count:
             scores[columns.position[best]] = np.inf
         others = known.lower[i] - unscanned_drift if count < len(columns.order) else np.inf
@@ -201,12 +217,12 @@ def _settle(
                     least_unchecked = min(least_unchecked, score)
                     continue
                 if not loaded:
-                    frame_row(rows, i, lens, scratch.value, scratch.framed)
-                    low, high = distance_range(scratch.framed, square, columns.framed[best], lens)
+                    frame_row(rows, i, lens, tile.value, tile.framed)
+                    low, high = distance_range(tile.framed, square, columns.framed[best], lens)
                     loaded = True
                 rival = columns.order[at]
-                rival_low, rival_high = distance_range(scratch.framed, square, columns.framed[rival], lens)
-                if rival_high < low or (rival_low <= high and _exactly_nearer(rows, i, scratch.value, columns.points, rival, best)):
+                rival_low, rival_high = distance_range(tile.framed, square, columns.framed[rival], lens)
+                if rival_high < low or (rival_low <= high and _exactly_nearer(rows, i, tile.value, columns.points, rival, best)):
                     others = min(others, low)
                     best, low, high = rival, rival_low, rival_high
                     limit = score_limit(high, square, lens, columns.slack)

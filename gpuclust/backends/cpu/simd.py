@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-MARK_WIDTH = 16  # `mark_at_most` reads whole groups of this many scores
+MARK_WIDTH = 8  # `mark_at_most` reads on to the end of a group of this many scores
 _LANES = 32  # partial sums of the exact distance
 
 
@@ -52,10 +52,10 @@ def element(_: Any, raw: Any, index: Any, dtype: Any) -> Any:
 
 @intrinsic
 def lowest_bit(_: Any, word: Any) -> Any:
-    """The position of the lowest set bit of a non-zero uint64."""
+    """The position of the lowest set bit of a uint64, or 64."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.cttz(args[0], cgutils.true_bit)
+        return builder.cttz(args[0], cgutils.false_bit)
 
     return types.int64(types.uint64), generate
 
@@ -121,8 +121,9 @@ def mark_at_most(_: Any, scores: Any, limit: Any, marks: Any) -> Any:
 
         last_word = builder.udiv(builder.sub(size, size.type(1)), size.type(64))
         builder.store(ir.IntType(64)(0), builder.gep(words, [last_word]))  # it may be filled only in part
+        groups = builder.udiv(builder.add(size, size.type(MARK_WIDTH - 1)), size.type(MARK_WIDTH))
         least = cgutils.alloca_once_value(builder, infinity)
-        with cgutils.for_range(builder, builder.udiv(size, size.type(MARK_WIDTH))) as loop:
+        with cgutils.for_range(builder, groups) as loop:
             group = _load_vector(builder, source, loop.index, vector)
             marked = builder.fcmp_ordered("<=", group, limits)
             slot = builder.gep(builder.bitcast(words, bits.as_pointer()), [loop.index])

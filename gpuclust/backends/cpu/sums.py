@@ -3,7 +3,8 @@
 import numpy as np
 
 from gpuclust.backends.cpu.jit import helper, kernel
-from gpuclust.backends.cpu.rows import RawRows, exact_distance, read_row
+from gpuclust.backends.cpu.rows import RawRows, exact_distance, read_cost, read_row
+from gpuclust.backends.cpu.threads import Workers
 from gpuclust.backends.protocol import SHIFT_UNIT, FixedPoint
 
 # Adding this rounds a number under 2**51 to an integer and leaves it in the low bits: a
@@ -12,25 +13,25 @@ _ROUNDER = 1.5 * 2.0**52
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 
 
-@helper
-def _add_row(
-    rows: RawRows, i: int, weight: float, fixed: FixedPoint, sign: int, rest: np.ndarray, total: np.ndarray
+def move_rows(
+    rows: RawRows, weights: np.ndarray, fixed: FixedPoint, old: np.ndarray, new: np.ndarray, sums: np.ndarray, workers: Workers
 ) -> None:
-    read_row(rows, i, rest[:-1])
-    rest[-1] = 1.0
-    for j in range(len(rest)):
-        rest[j] = rest[j] * weight * fixed.scales[j]
-    for limb in range(fixed.limbs):
-        digits = total[limb]
-        for j in range(len(rest)):
-            rounded = rest[j] + _ROUNDER
-            digit = np.float64(rounded).view(np.int64) - _ROUNDER_BITS
-            digits[j] += digit if sign > 0 else -digit
-            rest[j] = (rest[j] - (rounded - _ROUNDER)) * fixed.radix
+    changed = (old != new).nonzero()[0]
+    k, work_each = len(sums), 2 * read_cost(sums.shape[2])
+
+    def move(some: np.ndarray, first: int, last: int, into: np.ndarray) -> np.ndarray:
+        _move(rows, some, weights, fixed, old, new, first, last, np.empty(sums.shape[2]), into)
+        return into
+
+    if len(changed) > 64 * k * workers.count:  # many rows for few clusters: threads share out the rows
+        sums += sum(workers.over_ranges(lambda a, b: move(changed[a:b], 0, k, np.zeros_like(sums)), len(changed), work_each))
+    else:  # they share out the clusters, which needs no copies of the sums
+        workers.over_ranges(lambda a, b: move(changed, a, b, sums), k, work_each * len(changed) / k)
+    old[:] = new
 
 
 @kernel
-def move_rows(
+def _move(
     rows: RawRows,
     changed: np.ndarray,
     weights: np.ndarray,
@@ -42,11 +43,32 @@ def move_rows(
     rest: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Update the sums of clusters first..last-1 only, so that threads share no output."""
+    """Update the sums of clusters first..last-1 only."""
     for i in changed:
-        for label, sign in ((old[i], -1), (new[i], 1)):
-            if first <= label < last:
-                _add_row(rows, i, weights[i], fixed, sign, rest, sums[label])
+        leaves, joins = first <= old[i] < last, first <= new[i] < last
+        if not (leaves or joins):
+            continue
+        read_row(rows, i, rest[:-1])
+        rest[-1] = 1.0
+        for j in range(len(rest)):
+            rest[j] = rest[j] * weights[i] * fixed.scales[j]
+        for limb in range(fixed.limbs):
+            if leaves:
+                _add_digits(rest, -1, sums[old[i], limb])
+            if joins:
+                _add_digits(rest, 1, sums[new[i], limb])
+            unfinished = False
+            for j in range(len(rest)):
+                rest[j] = (rest[j] - (rest[j] + _ROUNDER - _ROUNDER)) * fixed.radix
+                unfinished |= rest[j] != 0
+            if not unfinished:  # the usual case for float32 rows
+                break
+
+
+@helper
+def _add_digits(terms: np.ndarray, sign: int, total: np.ndarray) -> None:
+    for j in range(len(terms)):
+        total[j] += sign * (np.float64(terms[j] + _ROUNDER).view(np.int64) - _ROUNDER_BITS)
 
 
 @kernel

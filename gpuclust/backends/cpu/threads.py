@@ -9,12 +9,13 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import joblib
+import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the controller looks for libraries)
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 
 # Work is counted in multiply-adds at BLAS speed.
-LEAST_TASK = 1 << 22  # under about 0.1 ms, waking a thread costs more than it saves
+LEAST_TASK = 1 << 23  # under about 0.2 ms, waking a thread costs more than it saves
 MOST_TASK = 1 << 30  # about 30 ms, which keeps Ctrl-C prompt
 MOST_THREADS = 64  # the callers that NumPy's OpenBLAS is built for
 
@@ -72,7 +73,7 @@ class Workers:
     def over_ranges(self, task: Callable[[int, int], T], n: int, work_each: float) -> list[T]:
         """The results of task(start, stop) over ranges that cover 0..n, in no fixed order."""
         work = n * work_each
-        pieces = int(min(n, max(work // MOST_TASK + 1, min(work // LEAST_TASK, 2 * self.count))))
+        pieces = int(min(n, max(work // MOST_TASK + 1, min(work // LEAST_TASK, self.count))))
         if pieces <= 1:
             return [task(0, n)]
         pieces = min(n, pieces + -pieces % self.count)

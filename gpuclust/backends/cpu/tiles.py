@@ -1,128 +1,120 @@
-"""Produces tiles of scores: lower bounds on the distances from a block's rows to some centres."""
+"""Tiles of scores: the two factors of `bounds`'s product, and the product itself."""
 
-import threading
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.cpu import bounds, heads
-from gpuclust.backends.cpu.bounds import Columns, Tile
-from gpuclust.backends.cpu.rows import raw_rows, read_cost
-from gpuclust.backends.cpu.simd import MARK_WIDTH, aligned_floats
-from gpuclust.backends.cpu.threads import Workers
-from gpuclust.backends.protocol import Block, Frame
+from gpuclust.backends.cpu.blas import multiply_transposed
+from gpuclust.backends.cpu.bounds import Lens, frame_row, squared_length
+from gpuclust.backends.cpu.jit import helper, kernel
+from gpuclust.backends.cpu.rows import RawRows
+from gpuclust.backends.cpu.simd import MARK_WIDTH, aligned_floats, short_dot
 
-TILE_FLOATS = 1 << 19
-TILE_ROWS = (96, 2048)  # fewer rows starve BLAS, and more leave the cache
+DEEP_ENDING = 8  # columns that follow the coordinates in a deep factor
+
+_SCORE_FLOATS = 1 << 19
+_FACTOR_FLOATS = 1 << 15
+_TILE_ROWS = (48, 512)  # fewer rows starve BLAS, and more leave the cache
 
 
-class Scratch(NamedTuple):
-    """One thread's view of the row it is working on."""
+class Source(NamedTuple):
+    """The rows being scanned."""
 
-    value: np.ndarray  # (d,) float64
-    framed: np.ndarray  # (d,) float32
+    rows: RawRows
+    lens: Lens
+    squares: np.ndarray  # the framed rows' squared lengths, set when a row first enters a plain tile
+    heads: np.ndarray  # their stored principal coordinates, if any
+    sgemm: int
+
+
+class Columns(NamedTuple):
+    """The centres, ready to be scanned in `order`."""
+
+    points: np.ndarray  # (k, d) float64
+    framed: np.ndarray  # (k, d) float32
+    order: np.ndarray  # the centre at each position
+    position: np.ndarray  # the position of each centre
+    factor: np.ndarray  # [-2q, -2t, |c|^2] by position
+    deep: np.ndarray  # the deep score's factor by position; no columns in a plain product
+    slack: float
+
+
+class Tile(NamedTuple):
+    """One thread's working space."""
+
+    factor: np.ndarray  # [p, s, 1] for each row
+    deep: np.ndarray
+    scores: np.ndarray
     marks: np.ndarray  # a bit for each column
+    value: np.ndarray  # one row in float64
+    framed: np.ndarray  # one row in the frame
 
 
-class Tiles:
-    def __init__(self, block: Block, frame: Frame, spare_bytes: int | None, workers: Workers) -> None:
-        self.rows, self.lens, self.workers = raw_rows(block), bounds.lens_for(frame, block.kind), workers
-        self.n, self.d = block.values.shape
-        self.squares = np.empty(self.n, np.float32)  # of the framed rows, set when a row first enters a tile
-        budget = 0.4 * block.values.nbytes + 2**26
-        self._widest = heads.widest(self.d, (budget if spare_bytes is None else min(budget, spare_bytes)) / self.n)
-        self._axes: np.ndarray | None = None
-        self._heads: np.ndarray | None = None
-        self._plain_work = 0.0
-        self._forgone = 0.0
-        self._local = threading.local()
+def empty_tile(columns: Columns) -> Tile:
+    (k, d), width = columns.points.shape, columns.factor.shape[1]
+    wanted = max(_FACTOR_FLOATS // width, k // 2)  # BLAS repacks the columns for every tile
+    rows = min(max(min(_SCORE_FLOATS // k, wanted), _TILE_ROWS[0]), _TILE_ROWS[1])
+    scores = aligned_floats(rows, k + -k % MARK_WIDTH + 16 * (k >= 256))  # a power-of-two stride thrashes the cache
+    scores[:, k:] = np.inf
+    factor, deep = aligned_floats(rows, width), aligned_floats(rows, columns.deep.shape[1])
+    return Tile(factor, deep, scores, np.empty(k // 64 + 1, np.uint64), np.empty(d), aligned_floats(1, d)[0])
 
-    def scratch(self, columns: Columns) -> Scratch:
-        return Scratch(np.empty(self.d), aligned_floats(1, self.d)[0], np.empty(len(columns.order) // 64 + 1, np.uint64))
 
-    def framed(self, points: np.ndarray) -> np.ndarray:
-        framed = aligned_floats(*points.shape)
-        bounds.frame_points(points, self.lens, framed)
-        return framed
+@kernel
+def score_tile(source: Source, members: np.ndarray, columns: Columns, count: int, tile: Tile) -> None:
+    """Score rows `members` against the first `count` columns."""
+    if columns.deep.shape[1]:
+        for t, i in enumerate(members):
+            _split_head(source.heads[i], source.squares[i], columns.slack, 1.0, tile.factor[t], tile.deep[t])
+            tile.factor[t, -1] = 1.0
+    else:
+        fill_plain_factor(source, members, tile.value, tile.factor)
+    multiply_transposed(source.sgemm, tile.factor[: len(members)], columns.factor[:count], tile.scores)
 
-    def choose_width(
-        self, framed: np.ndarray, reach: Callable[[np.ndarray, np.ndarray], np.ndarray], scans: int = 1
-    ) -> int:
-        """The width for `scans` scans of these centres. `reach(rows, squared distances)` gives the rows' limits.
 
-        The basis and the heads are each made only once the work they would have saved pays for them.
-        """
-        pairs = self.n * len(framed) * scans
-        self._plain_work += pairs * self.d
-        worthwhile = 8 * heads.basis_cost(self.n, self.d, self._widest)
-        if len(framed) < 32 or not self._widest or self._plain_work < worthwhile:
-            return self.d
-        if self._axes is None:
-            sample = self._plain_tile(heads.spread(self.n, heads.basis_rows(self.n, self.d)))[:, : self.d]
-            self._axes = heads.principal_axes(sample, self._widest)
-            del self._local.factor  # far larger than a tile needs
-        probe = heads.spread(self.n, heads.PROBE_ROWS)
-        rates = heads.survival_rates(
-            self._plain_tile(probe)[:, : self.d], framed, self._axes, lambda squared: reach(probe, squared)
-        )
-        if self._heads is None:
-            stored = min(rates, key=lambda w: pairs * heads.cheapest_width(rates, self.d, w)[0] + self.n * self.d * w)
-            self._forgone += pairs * (self.d - heads.cheapest_width(rates, self.d, stored)[0])
-            if self._forgone < self.n * self.d * stored:
-                return self.d
-            self._axes = np.ascontiguousarray(self._axes[:, :stored])
-            self._heads = self._rotate(self._axes)
-        return heads.cheapest_width(rates, self.d, self._axes.shape[1])[1]
+@helper
+def deep_score(tile: Tile, t: int, columns: Columns, at: int) -> float:
+    score = tile.scores[t, at]
+    return score + short_dot(tile.deep[t], columns.deep[at]) if columns.deep.shape[1] else score
 
-    def columns(self, points: np.ndarray, framed: np.ndarray, order: np.ndarray, width: int) -> Columns:
-        k, plain = len(points), width == self.d
-        leading = framed if plain else framed @ self._axes
-        factor = np.empty((k + -k % MARK_WIDTH, width + 2), np.float32)
-        deep = aligned_floats(k, 0 if plain else leading.shape[1] - width + bounds.DEEP_ENDING)
-        slack = bounds.slack(self.d, leading.shape[1])
-        columns = Columns(points, framed, order, np.argsort(order), factor, deep, slack)
-        bounds.fill_columns(leading, columns)
-        return columns
 
-    def work_each(self, columns: Columns) -> int:
-        return columns.factor.size + 16 * len(columns.factor) + 2 * read_cost(self.d)
+@kernel
+def fill_plain_factor(source: Source, members: np.ndarray, value: np.ndarray, factor: np.ndarray) -> None:
+    d = len(value)
+    for t, i in enumerate(members):
+        frame_row(source.rows, i, source.lens, value, factor[t])
+        source.squares[i] = squared_length(factor[t][:d])
+        factor[t, d], factor[t, d + 1] = 0.0, 1.0
 
-    def tile_rows(self, columns: Columns, count: int) -> int:
-        """How many rows to score at once against the first `count` columns."""
-        return min(max(TILE_FLOATS // (count + columns.factor.shape[1]), TILE_ROWS[0]), TILE_ROWS[1])
 
-    def score(self, members: np.ndarray, columns: Columns, count: int) -> Tile:
-        """Rows `members` against the first `count` columns. The tile lasts until this thread's next one."""
-        deep = self._buffer("deep", len(members), columns.deep.shape[1])
-        if deep.size:
-            factor = self._buffer("factor", len(members), columns.factor.shape[1])
-            bounds.fill_head_tile(self._heads, self.squares, members, columns.slack, factor, deep)
+@kernel
+def fill_columns(heads: np.ndarray, columns: Columns) -> None:
+    """Set `position` and the factors, from the centres' stored coordinates."""
+    factor, deep = columns.factor, columns.deep
+    for at, centre in enumerate(columns.order):
+        columns.position[centre] = at
+        head, square, row = heads[centre], squared_length(columns.framed[centre]), factor[at]
+        if deep.shape[1]:
+            _split_head(head, square, columns.slack, -2.0, row, deep[at])
+            deep[at, 1 - DEEP_ENDING] *= -1  # takes -2st back out
         else:
-            factor = self._plain_tile(members)
-        scores = np.matmul(factor, columns.factor[:count].T, out=self._buffer("scores", len(members), count))
-        return Tile(members, scores, deep)
+            for j in range(len(head)):
+                row[j] = np.float32(-2) * head[j]
+            row[-2] = 0.0
+        row[-1] = square * (1 - columns.slack)
 
-    def _plain_tile(self, members: np.ndarray) -> np.ndarray:
-        tile = self._buffer("factor", len(members), self.d + 2)
-        bounds.fill_plain_tile(self.rows, self.lens, members, np.empty(self.d), self.squares, tile)
-        return tile
 
-    def _rotate(self, axes: np.ndarray) -> np.ndarray:
-        rotated = np.empty((self.n, axes.shape[1]), np.float32)
-
-        def task(start: int, stop: int) -> None:
-            for at in range(start, stop, 512):
-                end = min(at + 512, stop)
-                np.matmul(self._plain_tile(np.arange(at, end))[:, : self.d], axes, out=rotated[at:end])
-
-        self.workers.over_ranges(task, self.n, axes.size)
-        return rotated
-
-    def _buffer(self, name: str, rows: int, columns: int) -> np.ndarray:
-        """This thread's reusable float32 matrix: a fresh one would fault its pages in for every tile."""
-        buffer = getattr(self._local, name, None)
-        if buffer is None or buffer.size < rows * columns:
-            buffer = aligned_floats(1, rows * columns)[0]
-            setattr(self._local, name, buffer)
-        return buffer[: rows * columns].reshape(rows, columns)
+@helper
+def _split_head(head: np.ndarray, square: float, slack: float, times: float, factor: np.ndarray, deep: np.ndarray) -> None:
+    """Write times * [p, s] to `factor`, and times * [the other coordinates, s beyond them, s, zeros] to `deep`."""
+    width, widened = len(factor) - 2, square * (1 + slack)
+    first, others = head[:width], head[width:]
+    for j in range(width):
+        factor[j] = np.float32(times) * first[j]
+    for j in range(len(others)):
+        deep[j] = np.float32(times) * others[j]
+    rest = widened - squared_length(first)
+    factor[width] = times * np.sqrt(max(rest, 0.0))
+    ending = deep[len(others) :]
+    ending[:] = 0.0
+    ending[0], ending[1] = times * np.sqrt(max(rest - squared_length(others), 0.0)), factor[width]

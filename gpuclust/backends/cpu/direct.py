@@ -1,0 +1,173 @@
+"""Searches among a few points in a few dimensions, where exact distances cost less than a screen.
+
+Rows are gathered into a transposed strip, so that each loop runs along rows and vectorises.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.backends.cpu.jit import greater, helper, kernel, lesser
+from gpuclust.backends.cpu.rows import RawRows, exact_distance, read_cost, read_row
+from gpuclust.backends.cpu.threads import Workers
+from gpuclust.backends.protocol import SHORT_ROW
+
+_STRIP_ROWS = 256
+_MOST_TERMS = 400  # k * (d + 2), beyond which the matrix product wins
+_UP, _DOWN, _UNDERFLOW = 1 + 1e-9, 1 - 1e-9, 1e-150  # these keep the bounds safe from rounding
+
+
+def suits(k: int, d: int) -> bool:
+    return d <= SHORT_ROW and k * (d + 2) <= _MOST_TERMS
+
+
+class _Strip(NamedTuple):
+    value: np.ndarray  # (d,)
+    coordinates: np.ndarray  # (d, rows)
+    distances: np.ndarray
+    best: np.ndarray
+    second: np.ndarray
+    labels: np.ndarray
+    members: np.ndarray
+
+
+def _strip(d: int) -> _Strip:
+    return _Strip(np.empty(d), np.empty((d, _STRIP_ROWS)), *np.empty((3, _STRIP_ROWS)), *np.empty((2, _STRIP_ROWS), np.int64))
+
+
+def _work_each(points: np.ndarray) -> int:
+    return read_cost(points.shape[1]) + 8 * points.size
+
+
+class DirectTracker:
+    """Hamerly's algorithm: a row is searched again only when its bounds no longer separate."""
+
+    def __init__(self, rows: RawRows, workers: Workers) -> None:
+        self._rows, self._workers = rows, workers
+        self._labels = np.zeros(len(rows.raw), np.int32)
+        self._bounds = np.zeros((len(rows.raw), 2))  # to its own centre, and to all the others
+        self._previous: np.ndarray | None = None
+
+    def assign(self, centres: np.ndarray) -> np.ndarray:
+        previous, self._previous = self._previous, centres.copy()
+        motion = np.full((len(centres), 3), np.inf if previous is None else 0.0)
+        if previous is not None:
+            _measure_motion(centres, previous, motion)
+        self._workers.over_ranges(
+            lambda start, stop: _assign(
+                self._rows, start, stop, centres, motion, _strip(centres.shape[1]), self._labels, self._bounds
+            ),
+            len(self._labels),
+            _work_each(centres) / 4,
+        )
+        return self._labels
+
+
+def gains(
+    rows: RawRows, candidates: np.ndarray, closest: np.ndarray, worth: np.ndarray, workers: Workers
+) -> tuple[np.ndarray, np.ndarray]:
+    lowered = closest.copy()
+
+    def task(start: int, stop: int) -> np.ndarray:
+        saved = np.zeros(len(candidates), np.int64)
+        _add_gains(rows, start, stop, candidates, closest, worth, _strip(candidates.shape[1]), lowered, saved)
+        return saved
+
+    return sum(workers.over_ranges(task, len(closest), 2 * _work_each(candidates))), lowered
+
+
+@helper
+def _place(strip: _Strip, t: int) -> None:
+    for j in range(len(strip.value)):
+        strip.coordinates[j, t] = strip.value[j]
+
+
+@helper
+def _measure(strip: _Strip, count: int, point: np.ndarray) -> None:
+    """The exact distances from the strip's rows to one point."""
+    distances = strip.distances
+    distances[:count] = 0.0
+    for j, coordinate in enumerate(point):
+        along = strip.coordinates[j]
+        for t in range(count):
+            distances[t] += (along[t] - coordinate) * (along[t] - coordinate)
+
+
+@kernel
+def _measure_motion(centres: np.ndarray, previous: np.ndarray, out: np.ndarray) -> None:
+    """For each centre: its drift, the largest drift of the others, and the distance to the nearest other."""
+    for c in range(len(centres)):
+        out[c, 0] = np.sqrt(exact_distance(centres[c], previous[c])) * _UP + _UNDERFLOW
+    for c in range(len(centres)):
+        fastest, nearest = 0.0, np.inf
+        for other in range(len(centres)):
+            if other != c:
+                fastest = max(fastest, out[other, 0])
+                nearest = min(nearest, exact_distance(centres[c], centres[other]))
+        out[c, 1], out[c, 2] = fastest, np.sqrt(nearest) * _DOWN
+
+
+@kernel
+def _assign(
+    rows: RawRows,
+    start: int,
+    stop: int,
+    centres: np.ndarray,
+    motion: np.ndarray,
+    strip: _Strip,
+    labels: np.ndarray,
+    bounds: np.ndarray,
+) -> None:
+    best, second, nearest, distances = strip.best, strip.second, strip.labels, strip.distances
+    while start < stop:
+        count = 0
+        while start < stop and count < _STRIP_ROWS:  # with no branch to mispredict
+            own = labels[start]
+            upper = bounds[start, 0] + motion[own, 0]
+            lower = greater(bounds[start, 1] - motion[own, 1], motion[own, 2] - upper)
+            bounds[start, 0], bounds[start, 1] = upper, lower
+            strip.members[count] = start
+            count += not upper < lower
+            start += 1
+        for t in range(count):
+            read_row(rows, strip.members[t], strip.value)
+            _place(strip, t)
+            best[t] = second[t] = np.inf
+        for c in range(len(centres)):
+            _measure(strip, count, centres[c])
+            for t in range(count):
+                distance, least, label = distances[t], best[t], nearest[t]
+                second[t] = lesser(second[t], greater(least, distance))
+                best[t] = lesser(least, distance)
+                nearest[t] = c if distance < least else label
+        for t in range(count):
+            i = strip.members[t]
+            labels[i], bounds[i, 0], bounds[i, 1] = nearest[t], np.sqrt(best[t]) * _UP + _UNDERFLOW, np.sqrt(second[t]) * _DOWN
+
+
+@kernel
+def _add_gains(
+    rows: RawRows,
+    start: int,
+    stop: int,
+    candidates: np.ndarray,
+    closest: np.ndarray,
+    worth: np.ndarray,
+    strip: _Strip,
+    lowered: np.ndarray,
+    saved: np.ndarray,
+) -> None:
+    for first in range(start, stop, _STRIP_ROWS):
+        count = min(_STRIP_ROWS, stop - first)
+        for t in range(count):
+            read_row(rows, first + t, strip.value)
+            _place(strip, t)
+        before, value, after = closest[first:], worth[first:], lowered[first:]
+        for c in range(len(candidates)):
+            _measure(strip, count, candidates[c])
+            total = 0
+            for t in range(count):
+                total += int(greater(before[t] - strip.distances[t], 0.0) * value[t])
+            saved[c] += total
+            for t in range(count):
+                after[t] = lesser(after[t], strip.distances[t])

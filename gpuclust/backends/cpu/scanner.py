@@ -1,0 +1,96 @@
+"""A block prepared for screened scans: chooses each scan's width, and builds heads when they pay."""
+
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from gpuclust.backends.cpu import bounds, heads
+from gpuclust.backends.cpu.blas import SGEMM
+from gpuclust.backends.cpu.rows import raw_rows, read_cost
+from gpuclust.backends.cpu.simd import aligned_floats
+from gpuclust.backends.cpu.threads import Workers
+from gpuclust.backends.cpu.tiles import DEEP_ENDING, Columns, Source, Tile, empty_tile, fill_columns, fill_plain_factor
+from gpuclust.backends.protocol import Block, Frame
+
+
+class Scanner:
+    def __init__(self, block: Block, frame: Frame, spare_bytes: int | None, workers: Workers) -> None:
+        self.workers = workers
+        self.n, self.d = block.values.shape
+        lens, no_heads = bounds.lens_for(frame, block.kind), np.empty((0, 0), np.float32)
+        self.source = Source(raw_rows(block), lens, np.empty(self.n, np.float32), no_heads, SGEMM)
+        budget = 0.4 * block.values.nbytes + 2**26
+        self._widest = heads.widest(self.d, (budget if spare_bytes is None else min(budget, spare_bytes)) / self.n)
+        self._axes = no_heads
+        self._plain_work = self._forgone = 0.0
+        self._tiles: dict[int, tuple[tuple[int, ...], Tile]] = {}
+
+    def framed(self, points: np.ndarray) -> np.ndarray:
+        framed = aligned_floats(*points.shape)
+        bounds.frame_points(points, self.source.lens, framed)
+        return framed
+
+    def choose_width(
+        self, framed: np.ndarray, reach: Callable[[np.ndarray, np.ndarray], np.ndarray], scans: int = 1
+    ) -> int:
+        """The width for `scans` scans of these centres. `reach(rows, squared distances)` gives the rows' limits.
+
+        The basis and the heads are each made only once the work they would have saved pays for them.
+        """
+        n, d = self.n, self.d
+        pairs = n * len(framed) * scans
+        self._plain_work += pairs * d
+        if len(framed) < 32 or not self._widest or self._plain_work < 8 * heads.basis_cost(n, d, self._widest):
+            return d
+        if not self._axes.size:
+            self._axes = heads.principal_axes(self._framed_rows(heads.spread(n, heads.basis_rows(n, d))), self._widest)
+        probe = heads.spread(n, heads.PROBE_ROWS)
+        rates = heads.survival_rates(self._framed_rows(probe), framed, self._axes, lambda gaps: reach(probe, gaps))
+        if not self.source.heads.size:
+            stored = min(rates, key=lambda w: pairs * heads.cheapest_width(rates, d, w)[0] + n * d * w)
+            self._forgone += pairs * (d - heads.cheapest_width(rates, d, stored)[0])
+            if self._forgone < n * d * stored:
+                return d
+            self._axes = np.ascontiguousarray(self._axes[:, :stored])
+            self.source = self.source._replace(heads=self._rotated_rows())
+        return heads.cheapest_width(rates, d, self._axes.shape[1])[1]
+
+    def columns(self, points: np.ndarray, framed: np.ndarray, order: np.ndarray, width: int) -> Columns:
+        k, plain = len(points), width == self.d
+        leading = framed if plain else framed @ self._axes
+        factor = np.empty((k, width + 2), np.float32)
+        deep = aligned_floats(k, 0 if plain else leading.shape[1] - width + DEEP_ENDING)
+        slack = bounds.slack(self.d, leading.shape[1])
+        columns = Columns(points, framed, order, np.empty_like(order), factor, deep, slack)
+        fill_columns(leading, columns)
+        return columns
+
+    def scan(self, task: Callable[[int, int, Tile], np.ndarray | None], columns: Columns) -> list:
+        """The results of task(start, stop, tile) over all the rows."""
+
+        def with_tile(start: int, stop: int) -> np.ndarray | None:
+            # A thread keeps its tile, because a fresh one would fault its pages in again.
+            thread, shape = threading.get_ident(), columns.factor.shape
+            if thread not in self._tiles or self._tiles[thread][0] != shape:
+                self._tiles[thread] = shape, empty_tile(columns)
+            return task(start, stop, self._tiles[thread][1])
+
+        work_each = columns.factor.size + 16 * len(columns.factor) + read_cost(self.d)
+        return self.workers.over_ranges(with_tile, self.n, work_each)
+
+    def _framed_rows(self, members: np.ndarray) -> np.ndarray:
+        factor = np.empty((len(members), self.d + 2), np.float32)
+        fill_plain_factor(self.source, members, np.empty(self.d), factor)
+        return factor[:, : self.d]
+
+    def _rotated_rows(self) -> np.ndarray:
+        rotated = aligned_floats(self.n, self._axes.shape[1])
+
+        def task(start: int, stop: int) -> None:
+            for at in range(start, stop, 512):
+                end = min(at + 512, stop)
+                np.matmul(self._framed_rows(np.arange(at, end)), self._axes, out=rotated[at:end])
+
+        self.workers.over_ranges(task, self.n, self._axes.size)
+        return rotated
