@@ -32,6 +32,14 @@ class Kind(IntEnum):
     UINT8 = 5
 
 
+def stored_as(values: np.ndarray, kind: Kind) -> np.ndarray:
+    """Numbers that `kind` can hold exactly, in the form that a block stores them."""
+    if kind == Kind.BFLOAT16:
+        return (values.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
+    stored = values.astype(kind.name.lower())
+    return stored.view(np.uint16) if kind == Kind.FLOAT16 else stored
+
+
 class Formula(IntEnum):
     """The built-in distances. Cosine and correlation are `HALF_SQEUCLIDEAN` on unit rows."""
 

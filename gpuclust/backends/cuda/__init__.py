@@ -1,0 +1,1 @@
+"""The CUDA backend: the raw kernels of `kernels/`, with CuPy only for memory and launches."""

@@ -1,0 +1,100 @@
+"""The int8 screen: rows quantised once, then scanned against any points (see kernels/tiles.cuh)."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import cupy
+import numpy as np
+
+from gpuclust.backends.cuda.launch import WARP, Kernels
+from gpuclust.backends.protocol import Array, Block, Frame
+
+TILE, SLICE, STAGES = 128, 64, 3  # as in tiles.cuh
+_SLOT_BYTES = TILE * SLICE
+_BLOCK_OVERHEAD = 8 << 10  # covers the kernels' static shared memory, and the 1 KB that the driver reserves
+
+
+def pitch(d: int) -> int:
+    return d + -d % SLICE
+
+
+def screen_bytes(n: int, d: int) -> int:
+    return n * (pitch(d) + 32)  # the codes, four terms, a label and a place on the unsure list
+
+
+@functools.cache
+def _slots_for_rows(gpu: int) -> int:
+    """The shared-memory slots left for rows when two blocks share a multiprocessor, and at least STAGES."""
+    shared = cupy.cuda.Device(gpu).attributes["MaxSharedMemoryPerMultiprocessor"]
+    return max((shared // 2 - _BLOCK_OVERHEAD) // _SLOT_BYTES - STAGES, STAGES)
+
+
+class _Points(NamedTuple):
+    codes: Array
+    terms: Array
+    zoomed: Array
+    tiles: int
+
+
+class CudaScreen:
+    def __init__(self, block: Block, frame: Frame, row_slots: int | None = None) -> None:
+        self._block, self._zoom = block, frame.zoom
+        self._n, self._d = n, d = block.values.shape
+        self._origin = cupy.asarray(frame.origin)
+        self._origin_length = math.hypot(*(frame.origin * frame.zoom))
+        self._pitch = pitch(d)
+        slices, slots = self._pitch // SLICE, row_slots or _slots_for_rows(cupy.cuda.Device().id)
+        self._kept = slices if slices <= slots else slots - STAGES
+        self._shared_bytes = (STAGES + min(slices, slots)) * _SLOT_BYTES
+
+        self._quantiser = Kernels("quantise.cu", block.kind)
+        self._codes, self._terms = cupy.empty((n, self._pitch), np.int8), cupy.empty((n, 4), np.float32)
+        self._quantiser.launch(
+            "quantise_rows", n * WARP, block.values, block.scale, n, d, self._origin, self._zoom, self._pitch,
+            self._codes, self._terms,
+        )  # fmt: skip
+
+    def tracker(self, k: int) -> "CudaScreen":
+        return self  # every scan starts afresh, so there is nothing to track
+
+    def assign(self, centres: Array) -> Array:
+        return self.nearest(centres)
+
+    def nearest(self, centres: Array, exclude: Array | None = None) -> Array:
+        n, d, block, points = self._n, self._d, self._block, self._quantise(centres)
+        labels = cupy.empty(n, np.int32)
+        unsure = cupy.empty(n, np.int64), cupy.empty(n, np.float32), cupy.full(1, 0, np.int64)
+        exclusion = (0, labels) if exclude is None else (1, exclude)  # the pointer is not read without the flag
+        layout = self._pitch, points.tiles, self._kept
+        self._scan("nearest.cu", "screen_nearest", n, d, points.codes, points.terms, *layout, *exclusion, labels, *unsure)
+        self._scan(
+            "nearest.cu", "recheck_nearest", block.values, block.scale, d, points.codes, points.terms, centres,
+            points.zoomed, *layout, self._zoom, self._origin_length, *exclusion, *unsure, labels,
+        )  # fmt: skip
+        return labels
+
+    def gains(self, candidates: Array, closest: Array, worth: Array) -> tuple[Array, Array]:
+        block, points = self._block, self._quantise(candidates)
+        saved, lowered = cupy.full(len(candidates), 0, np.int64), cupy.empty(self._n, np.float64)
+        self._scan(
+            "gains.cu", "gains", block.values, block.scale, self._n, self._d, points.codes, points.terms, candidates,
+            self._pitch, points.tiles, self._kept, self._zoom, closest, worth, saved, lowered,
+        )  # fmt: skip
+        return saved, lowered
+
+    def _quantise(self, points: Array) -> _Points:
+        k = len(points)
+        padded = k + -k % TILE
+        codes, terms = cupy.empty((padded, self._pitch), np.int8), cupy.empty((padded, 4), np.float32)
+        zoomed = cupy.empty((k, self._d), np.float32)
+        self._quantiser.launch(
+            "quantise_points", padded * WARP, points, k, padded, self._d, self._origin, self._zoom, self._pitch,
+            codes, terms, zoomed,
+        )  # fmt: skip
+        return _Points(codes, terms, zoomed, padded // TILE)
+
+    def _scan(self, file: str, name: str, *args: Array) -> None:
+        Kernels(file, self._block.kind).launch(
+            name, self._n, self._codes, self._terms, *args, block=TILE, shared_bytes=self._shared_bytes
+        )

@@ -1,0 +1,45 @@
+// Frames rows and points, and rounds each to int8 with its own step (see bound.cuh).
+// Codes are row-major, `pitch` bytes apart, padded with zeros. Launch: a warp for each vector.
+#include "bound.cuh"
+
+template <class V>
+INLINE void quantise(V vector, int d, const double* origin, double zoom, int pitch, signed char* codes, Terms* terms) {
+  const auto framed = [&](int j) { return float((vector[j] - origin[j]) * zoom); };
+  float largest = 0;
+#pragma unroll 4
+  for (int j = lane_index(); j < d; j += 32) largest = fmaxf(largest, fabsf(framed(j)));
+  largest = warp_max(largest);
+
+  const float levels = fminf(127, floorf(sqrtf(2.1e9f / d)));  // d products of two codes must fit int32
+  const float step = largest / levels, inverse = largest > UNDERFLOW ? levels / largest : 0;
+  float square = 0, error_square = 0;
+#pragma unroll 4
+  for (int j = lane_index(); j < pitch; j += 32) {
+    const float y = j < d ? framed(j) : 0, code = rintf(y * inverse), error = fmaf(-step, code, y);
+    codes[j] = (signed char)code;
+    square = fmaf(y, y, square);
+    error_square = fmaf(error, error, error_square);
+  }
+  square = warp_sum(square);
+  error_square = warp_sum(error_square);
+  if (lane_index() == 0) *terms = widened_terms(step, square, error_square, d);
+}
+
+KERNEL quantise_rows(const STORED* stored, const double* scales, i64 n, i64 d, const double* origin, double zoom,
+                     i64 pitch, signed char* codes, Terms* terms) {
+  const i64 i = warp_index();
+  if (i < n) quantise(Rows<STORED>{stored, scales, d}[i], d, origin, zoom, pitch, codes + i * pitch, terms + i);
+}
+
+// Also pads the points to `padded` with ones that never win, and writes points * zoom in float32.
+KERNEL quantise_points(const double* points, i64 k, i64 padded, i64 d, const double* origin, double zoom, i64 pitch,
+                       signed char* codes, Terms* terms, float* zoomed) {
+  const i64 c = warp_index();
+  if (c < k) {
+    quantise(points + c * d, d, origin, zoom, pitch, codes + c * pitch, terms + c);
+    for (int j = lane_index(); j < d; j += 32) zoomed[c * d + j] = float(points[c * d + j] * zoom);
+  } else if (c < padded) {
+    for (int j = lane_index(); j < pitch; j += 32) codes[c * pitch + j] = 0;
+    if (lane_index() == 0) terms[c] = {0, 0, 0, infinity()};
+  }
+}

@@ -1,0 +1,152 @@
+// The tile loop of every screened scan: 128 rows against all the points, 128 at a time, on int8
+// tensor cores. Scores live in registers only.
+//
+// Launch: 128 threads a block. The four warps form a 2 x 2 grid of 64 x 64 tiles.
+// Dynamic shared memory is a list of slots, each 128 vectors x 64 codes. The points stream through
+// the first STAGES. The next `kept` hold the rows' first slices for the whole scan, which saves
+// reading them again for each tile. If there are more slices, they stream through STAGES more.
+#include "bound.cuh"
+
+constexpr int TILE = 128, SLICE = 64, STAGES = 3, SLOT_BYTES = TILE * SLICE;
+constexpr int MY_ROWS = 8, MY_POINTS = 16;  // the pairs of a tile that one thread scores
+
+struct Scan {
+  const signed char* row_codes;
+  const signed char* point_codes;
+  const Terms* point_terms;
+  int pitch, tiles, kept;
+};
+
+// The block's rows. Thread t fills entry t; a block that is short of rows repeats its last.
+struct BlockRows {
+  RowFactors factors[TILE];
+  i64 index[TILE];
+};
+
+using Dots = int[MY_ROWS / 2][MY_POINTS / 2][4];
+
+// Where this thread's r-th row and c-th point lie in the tile. The mma instruction fixes the pattern.
+INLINE int my_row(int r) { return (threadIdx.x >> 6) * 64 + r * 8 + (lane_index() >> 2); }
+INLINE int point_of(int share, int c) { return (share >> 2) * 64 + (c >> 1) * 8 + (share & 3) * 2 + (c & 1); }
+// Eight threads share each row: four lanes in each of two warps.
+INLINE int my_share() { return (threadIdx.x >> 5 & 1) * 4 + (threadIdx.x & 3); }
+
+// The offset of a vector's 16-byte chunk in a slot. The XOR spreads 8 consecutive vectors over all 32 banks.
+INLINE int swizzle(int vector, int chunk) { return vector * SLICE + ((chunk ^ (vector >> 1 & 3)) << 4); }
+
+// A place in the sequence of (tile, slice) steps.
+struct Step {
+  int tile = 0, slice = 0, stage = 0;
+
+  INLINE void advance(int slices) {
+    stage = stage + 1 < STAGES ? stage + 1 : 0;
+    if (++slice == slices) slice = 0, ++tile;
+  }
+  INLINE unsigned char* point_slot() const { return ptx::dynamic_smem() + stage * SLOT_BYTES; }
+  INLINE unsigned char* row_slot(int kept) const {
+    return ptx::dynamic_smem() + (STAGES + (slice < kept ? slice : kept + stage)) * SLOT_BYTES;
+  }
+};
+
+INLINE void multiply_slice(Dots& dots, const unsigned char* rows, const unsigned char* points) {
+  const int lane = lane_index();
+  const int row = (threadIdx.x >> 6) * 64 + (lane & 15);
+  const int point = (threadIdx.x >> 5 & 1) * 64 + (lane >> 4) * 8 + (lane & 7);
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    unsigned a[4][4], b[4][4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      ptx::ldmatrix_x4(a[i], rows + swizzle(row, half * 2 + (lane >> 4)) + i * 16 * SLICE);
+      ptx::ldmatrix_x4(b[i], points + swizzle(point, half * 2 + (lane >> 3 & 1)) + i * 16 * SLICE);
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+#pragma unroll
+      for (int j = 0; j < 8; ++j) ptx::mma_s8(dots[i][j], a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
+  }
+}
+
+// Calls finish(first point, dots) for each tile. `block` must be filled, and a barrier passed.
+template <class Finish> INLINE void for_each_tile(const Scan& scan, const BlockRows& block, Finish finish) {
+  const int slices = scan.pitch / SLICE;
+  // A thread copies one chunk of four vectors, 32 apart.
+  const int vector = threadIdx.x >> 2, chunk = threadIdx.x & 3, place = swizzle(vector, chunk);
+  const signed char* row_sources[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) row_sources[i] = scan.row_codes + block.index[vector + 32 * i] * scan.pitch + chunk * 16;
+
+  Step loading, working;
+  const auto load_next = [&] {  // always commits a group, so that the wait below can count them
+    if (loading.tile < scan.tiles) {
+      const int column = loading.slice * SLICE;
+      const signed char* points = scan.point_codes + (i64(loading.tile) * TILE + vector) * scan.pitch + chunk * 16;
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        ptx::cp_async16(loading.point_slot() + place + 32 * i * SLICE, points + 32 * i * scan.pitch + column);
+      if (loading.tile == 0 || loading.slice >= scan.kept) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+          ptx::cp_async16(loading.row_slot(scan.kept) + place + 32 * i * SLICE, row_sources[i] + column);
+      }
+      loading.advance(slices);
+    }
+    ptx::cp_async_commit();
+  };
+  for (int ahead = 0; ahead < STAGES - 1; ++ahead) load_next();
+
+  for (int tile = 0; tile < scan.tiles; ++tile) {
+    Dots dots = {};
+#pragma unroll 1
+    for (int slice = 0; slice < slices; ++slice) {
+      ptx::cp_async_wait<STAGES - 2>();
+      __syncthreads();  // this step's slots have landed, and the last step's are free
+      load_next();
+      multiply_slice(dots, working.row_slot(scan.kept), working.point_slot());
+      working.advance(slices);
+    }
+    finish(tile * TILE, dots);
+  }
+}
+
+// Calls visit(r, c, point, least possible score) for this thread's pairs of a tile.
+template <class Visit>
+INLINE void for_each_floor(const Scan& scan, const BlockRows& block, int first_point, const Dots& dots, Visit visit) {
+  RowFactors factors[MY_ROWS];
+#pragma unroll
+  for (int r = 0; r < MY_ROWS; ++r) factors[r] = block.factors[my_row(r)];
+#pragma unroll
+  for (int c = 0; c < MY_POINTS; ++c) {
+    const int point = first_point + point_of(my_share(), c);
+    const Terms terms = scan.point_terms[point];
+#pragma unroll
+    for (int r = 0; r < MY_ROWS; ++r)
+      visit(r, c, point, score_floor(factors[r], terms, dots[r / 2][c / 2][r % 2 * 2 + c % 2]));
+  }
+}
+
+// Calls recheck(owner, row, point) with a whole warp, for each pair whose score may be within the
+// row's limit. Thread t owns the block's t-th row, and `owner` is its lane. Survivors are a bit for
+// each pair of the tile, so there is no list to overflow.
+template <class Recheck> INLINE void for_each_survivor(const Scan& scan, const BlockRows& block, Recheck recheck) {
+  __shared__ unsigned short survivors[8][TILE];  // by share and row
+  for_each_tile(scan, block, [&](int first_point, const Dots& dots) {
+    unsigned marks[MY_ROWS] = {};
+    for_each_floor(scan, block, first_point, dots, [&](int r, int c, int, float floor) {
+      marks[r] |= unsigned(floor <= block.factors[my_row(r)].limit) << c;
+    });
+#pragma unroll
+    for (int r = 0; r < MY_ROWS; ++r) survivors[my_share()][my_row(r)] = marks[r];
+    __syncthreads();  // the marks are complete; the next tile's barriers come before they are rewritten
+
+#pragma unroll 1
+    for (int share = 0; share < 8; ++share) {
+      unsigned mine = survivors[share][threadIdx.x];
+      while (const unsigned waiting = __ballot_sync(ALL_LANES, mine != 0)) {
+        const int owner = __ffs(waiting) - 1, c = __shfl_sync(ALL_LANES, __ffs(mine) - 1, owner);
+        if (lane_index() == owner) mine &= mine - 1;
+        recheck(owner, block.index[(threadIdx.x & ~31) + owner], first_point + point_of(share, c));
+      }
+    }
+  });
+}

@@ -1,0 +1,87 @@
+// Force-included before a .cu file so that g++ compiles it. Add intrinsics as kernels need them:
+// a missing one is a compile error.
+#pragma once
+#include <cmath>
+#include <utility>
+#include "runtime.h"
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define __align__(n) __attribute__((aligned(n)))
+// Fibers share one OS thread, so this means "static". It also gathers all static shared memory,
+// templates' too, in this library's TLS block, where the runtime can find, poison and watch it.
+#define __shared__ thread_local
+#define threadIdx emu::builtin(0)
+#define blockIdx emu::builtin(1)
+#define blockDim emu::builtin(2)
+#define gridDim emu::builtin(3)
+#define __syncthreads() emu::syncthreads(__LINE__)
+#define __ffs __builtin_ffs
+#define __popc __builtin_popcount
+#define EMU_RAW __attribute__((no_sanitize("thread"), noinline))  // not seen by the access checker
+
+template <class T> T min(T a, T b) { return b < a ? b : a; }
+template <class T> T max(T a, T b) { return a < b ? b : a; }
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
+inline void __syncwarp(unsigned mask = ~0u) { emu::syncwarp(mask); }
+inline unsigned __ballot_sync(unsigned mask, int vote) { return emu::ballot(mask, vote); }
+
+namespace emu {
+inline int lane() { dim3 t = threadIdx, b = blockDim; return ((t.z * b.y + t.y) * b.x + t.x) & 31; }
+template <class T> T shuffle_as(unsigned mask, T v, int src) {
+  unsigned long long bits = 0;
+  __builtin_memcpy(&bits, &v, sizeof v);
+  bits = shuffle(mask, bits, src);
+  __builtin_memcpy(&v, &bits, sizeof v);
+  return v;
+}
+}  // namespace emu
+// Width 32 only.
+template <class T> T __shfl_sync(unsigned m, T v, int src) { return emu::shuffle_as(m, v, src & 31); }
+template <class T> T __shfl_xor_sync(unsigned m, T v, int x) { return emu::shuffle_as(m, v, (emu::lane() ^ x) & 31); }
+
+// Fibers are never pre-empted, so a plain read-modify-write is atomic.
+template <class T> EMU_RAW T atomicAdd(T* p, T v) { emu::atomic_access(p, sizeof v); T o = *p; *p = o + v; return o; }
+template <class T> EMU_RAW T atomicMin(T* p, T v) { emu::atomic_access(p, sizeof v); T o = *p; *p = v < o ? v : o; return o; }
+template <class T> EMU_RAW T atomicMax(T* p, T v) { emu::atomic_access(p, sizeof v); T o = *p; *p = v > o ? v : o; return o; }
+
+#define GPUCLUST_PTX_CUH  // disables kernels/ptx.cuh; its CPU twin follows
+namespace ptx {
+inline double float_to_double(float x) { return x; }
+inline float half_to_float(unsigned short bits) {
+  const int exponent = bits >> 10 & 31, fraction = bits & 1023;
+  const float magnitude = exponent == 31  ? (fraction ? NAN : INFINITY)
+                          : exponent == 0 ? ldexpf(fraction, -24)
+                                          : ldexpf(fraction + 1024, exponent - 25);
+  return bits >> 15 ? -magnitude : magnitude;
+}
+using emu::cp_async16;
+using emu::dynamic_smem;
+inline void cp_async_commit() { emu::cp_commit(); }
+template <int N> void cp_async_wait() { emu::cp_wait(N); }
+inline void ldmatrix_x4(unsigned (&r)[4], const void* row) { emu::ldmatrix_x4(r, row); }
+inline void mma_s8(int (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) { emu::mma_s8(c, a, b0, b1); }
+}  // namespace ptx
+
+// Entry points. The signature ("*i1 *f4 i4 ...") comes from the compiler, not from parsing source.
+namespace emu {
+template <class T> char* describe(char* s) {
+  using V = std::remove_cv_t<std::remove_pointer_t<T>>;
+  constexpr bool is_terms = std::is_class_v<V> && sizeof(V) == 16;  // four floats; the other structs are 16-bit floats
+  if (std::is_pointer_v<T>) *s++ = '*';
+  *s++ = std::is_floating_point_v<V> || is_terms ? 'f' : std::is_signed_v<V> ? 'i' : 'u';
+  *s++ = '0' + (is_terms ? 4 : sizeof(V));
+  *s++ = ' ';
+  return s;
+}
+template <class... A> void signature(void (*)(A...), char* s) { ((s = describe<A>(s)), ...); *s = 0; }
+template <class... A, std::size_t... I>
+EMU_RAW void unpack(void (*f)(A...), void** args, std::index_sequence<I...>) { f(*(A*)args[I]...); }
+template <class... A> void call(void (*f)(A...), void** args) { unpack(f, args, std::index_sequence_for<A...>{}); }
+}  // namespace emu
+#define EMU_EXPORT(name)                                                 \
+  extern "C" void name##_entry(void** args) { emu::call(name, args); } \
+  extern "C" void name##_signature(char* out) { emu::signature(name, out); }
