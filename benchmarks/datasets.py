@@ -47,7 +47,9 @@ def build_wordnet() -> np.ndarray:
 
 def build_fashion() -> np.ndarray:
     """Fashion-MNIST's 70,000 images as 784 values in [0, 1]."""
-    parts = [gzip.decompress((FASHION_FILES / f"{part}-images-idx3-ubyte.gz").read_bytes()) for part in ("train", "t10k")]
+    parts = [
+        gzip.decompress((FASHION_FILES / f"{part}-images-idx3-ubyte.gz").read_bytes()) for part in ("train", "t10k")
+    ]
     pixels = np.concatenate([np.frombuffer(part, np.uint8, offset=16) for part in parts])
     return pixels.reshape(-1, 784).astype(np.float32) / 255
 

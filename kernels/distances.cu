@@ -25,7 +25,7 @@ template <class T> INLINE void load_panel(Panel& panel, Rows<T> rows, i64 first,
   }
 }
 
-KERNEL __launch_bounds__(THREADS)
+KERNEL __launch_bounds__(THREADS, sizeof(REAL) == 4 ? 2 : 1)
 distances(const STORED* x_stored, const double* x_scales, i64 n, const OTHER* y_stored, const double* y_scales, i64 m,
           i64 d, double p, RESULT* out) {
   __shared__ Panel x_panel, y_panel;
@@ -40,7 +40,7 @@ distances(const STORED* x_stored, const double* x_scales, i64 n, const OTHER* y_
     load_panel(y_panel, y, left, m, column);
     __syncthreads();  // the panels are full
     Distance<REAL> parts[EACH][EACH];
-#pragma unroll(FORMULA == MINKOWSKI ? 1 : DEPTH)
+#pragma unroll(FORMULA == MINKOWSKI || FORMULA == JACCARD ? 1 : DEPTH)
     for (int j = 0; j < DEPTH; ++j) {
       const Quad a = x_panel[j][down], b = y_panel[j][along];
 #pragma unroll

@@ -1,9 +1,9 @@
 // Frames rows and points, and rounds each to int8 with its own step (see bound.cuh).
-// Codes are row-major, `pitch` bytes apart, padded with zeros. Launch: a warp for each vector.
-#include "bound.cuh"
+// codes.cuh gives the layout. Launch: a warp for each vector.
+#include "codes.cuh"
 
 template <class V>
-INLINE void quantise(V vector, int d, const double* origin, double zoom, int pitch, signed char* codes, Terms* terms) {
+INLINE void quantise(V vector, int d, const double* origin, double zoom, int pitch, Codes codes, Terms* terms) {
   const auto framed = [&](int j) { return float((vector[j] - origin[j]) * zoom); };
   float largest = 0;
 #pragma unroll 4
@@ -28,7 +28,7 @@ INLINE void quantise(V vector, int d, const double* origin, double zoom, int pit
 KERNEL quantise_rows(const STORED* stored, const double* scales, i64 n, i64 d, const double* origin, double zoom,
                      i64 pitch, signed char* codes, Terms* terms) {
   const i64 i = warp_index();
-  if (i < n) quantise(Rows<STORED>{stored, scales, d}[i], d, origin, zoom, pitch, codes + i * pitch, terms + i);
+  if (i < n) quantise(Rows<STORED>{stored, scales, d}[i], d, origin, zoom, pitch, codes_of_row(codes, i, pitch), terms + i);
 }
 
 // Also pads the points to `padded` with ones that never win, and writes points * zoom in float32.
@@ -36,10 +36,10 @@ KERNEL quantise_points(const double* points, i64 k, i64 padded, i64 d, const dou
                        signed char* codes, Terms* terms, float* zoomed) {
   const i64 c = warp_index();
   if (c < k) {
-    quantise(points + c * d, d, origin, zoom, pitch, codes + c * pitch, terms + c);
+    quantise(points + c * d, d, origin, zoom, pitch, codes_of_point(codes, c, pitch), terms + c);
     for (int j = lane_index(); j < d; j += 32) zoomed[c * d + j] = float(points[c * d + j] * zoom);
   } else if (c < padded) {
-    for (int j = lane_index(); j < pitch; j += 32) codes[c * pitch + j] = 0;
+    for (int j = lane_index(); j < pitch; j += 32) codes_of_point(codes, c, pitch)[j] = 0;
     if (lane_index() == 0) terms[c] = {0, 0, 0, infinity()};
   }
 }

@@ -5,9 +5,9 @@
 // Dynamic shared memory is a list of slots, each 128 vectors x 64 codes. The points stream through
 // the first STAGES. The next `kept` hold the rows' first slices for the whole scan, which saves
 // reading them again for each tile. If there are more slices, they stream through STAGES more.
-#include "bound.cuh"
+#include "codes.cuh"
 
-constexpr int TILE = 128, SLICE = 64, STAGES = 3, SLOT_BYTES = TILE * SLICE;
+constexpr int STAGES = 3;
 constexpr int MY_ROWS = 8, MY_POINTS = 16;  // the pairs of a tile that one thread scores
 
 struct Scan {
@@ -72,22 +72,20 @@ template <class Finish> INLINE void for_each_tile(const Scan& scan, const BlockR
   const int slices = scan.pitch / SLICE;
   // A thread copies one chunk of four vectors, 32 apart.
   const int vector = threadIdx.x >> 2, chunk = threadIdx.x & 3, place = swizzle(vector, chunk);
-  const signed char* row_sources[4];
-#pragma unroll
-  for (int i = 0; i < 4; ++i) row_sources[i] = scan.row_codes + block.index[vector + 32 * i] * scan.pitch + chunk * 16;
+  const signed char* points = scan.point_codes + threadIdx.x * 16;
 
   Step loading, working;
   const auto load_next = [&] {  // always commits a group, so that the wait below can count them
     if (loading.tile < scan.tiles) {
-      const int column = loading.slice * SLICE;
-      const signed char* points = scan.point_codes + (i64(loading.tile) * TILE + vector) * scan.pitch + chunk * 16;
 #pragma unroll
-      for (int i = 0; i < 4; ++i)
-        ptx::cp_async16(loading.point_slot() + place + 32 * i * SLICE, points + 32 * i * scan.pitch + column);
+      for (int i = 0; i < 4; ++i) ptx::cp_async16(loading.point_slot() + place + 32 * i * SLICE, points + 32 * i * SLICE);
+      points += SLOT_BYTES;
       if (loading.tile == 0 || loading.slice >= scan.kept) {
+        const signed char* column = scan.row_codes + loading.slice * SLICE + chunk * 16;
 #pragma unroll
         for (int i = 0; i < 4; ++i)
-          ptx::cp_async16(loading.row_slot(scan.kept) + place + 32 * i * SLICE, row_sources[i] + column);
+          ptx::cp_async16(loading.row_slot(scan.kept) + place + 32 * i * SLICE,
+                          column + block.index[vector + 32 * i] * scan.pitch);
       }
       loading.advance(slices);
     }
@@ -95,33 +93,36 @@ template <class Finish> INLINE void for_each_tile(const Scan& scan, const BlockR
   };
   for (int ahead = 0; ahead < STAGES - 1; ++ahead) load_next();
 
-  for (int tile = 0; tile < scan.tiles; ++tile) {
+  while (working.tile < scan.tiles) {
+    const int first_point = working.tile * TILE;
     Dots dots = {};
-#pragma unroll 1
-    for (int slice = 0; slice < slices; ++slice) {
+    do {
       ptx::cp_async_wait<STAGES - 2>();
       __syncthreads();  // this step's slots have landed, and the last step's are free
       load_next();
       multiply_slice(dots, working.row_slot(scan.kept), working.point_slot());
       working.advance(slices);
-    }
-    finish(tile * TILE, dots);
+    } while (working.slice != 0);
+    finish(first_point, dots);
   }
 }
 
 // Calls visit(r, c, point, least possible score) for this thread's pairs of a tile.
 template <class Visit>
 INLINE void for_each_floor(const Scan& scan, const BlockRows& block, int first_point, const Dots& dots, Visit visit) {
-  RowFactors factors[MY_ROWS];
 #pragma unroll
-  for (int r = 0; r < MY_ROWS; ++r) factors[r] = block.factors[my_row(r)];
+  for (int top = 0; top < MY_ROWS; top += 4) {  // all eight rows' factors at once would spill registers
+    RowFactors factors[4];
 #pragma unroll
-  for (int c = 0; c < MY_POINTS; ++c) {
-    const int point = first_point + point_of(my_share(), c);
-    const Terms terms = scan.point_terms[point];
+    for (int r = 0; r < 4; ++r) factors[r] = block.factors[my_row(top + r)];
 #pragma unroll
-    for (int r = 0; r < MY_ROWS; ++r)
-      visit(r, c, point, score_floor(factors[r], terms, dots[r / 2][c / 2][r % 2 * 2 + c % 2]));
+    for (int c = 0; c < MY_POINTS; ++c) {
+      const int point = first_point + point_of(my_share(), c);
+      const Terms terms = scan.point_terms[point];
+#pragma unroll
+      for (int r = top; r < top + 4; ++r)
+        visit(r, c, point, score_floor(factors[r - top], terms, dots[r / 2][c / 2][r % 2 * 2 + c % 2]));
+    }
   }
 }
 

@@ -1,6 +1,8 @@
 """Turns whatever the user passed into a matrix of a storable kind, without copying it if possible."""
 
 import sys
+from decimal import Decimal
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +34,9 @@ def as_matrix(data: Any, name: str = "X") -> Matrix:
     values, kind = _unwrap(data, name)
     if values.ndim != 2:
         advice = ". Reshape your data with reshape(1, -1) for one row, or reshape(-1, 1) for one column"
-        raise ValueError(f"{name} must be 2-d (rows x features), but has shape {values.shape}{advice * (values.ndim == 1)}")
+        raise ValueError(
+            f"{name} must be 2-d (rows x features), but has shape {values.shape}{advice * (values.ndim == 1)}"
+        )
     if 0 in values.shape:
         missing = "feature(s)" if len(values) else "sample(s)"
         raise ValueError(f"{name} has 0 {missing} (shape={values.shape}) while a minimum of 1 is required.")
@@ -82,7 +86,10 @@ def _unwrap(data: Any, name: str) -> tuple[Any, Kind | None]:
     if np.ma.is_masked(data):
         raise ValueError(f"{name} has a masked value in row {np.argwhere(data.mask)[0][0]}")
     try:
-        return np.asarray(data), kind
+        values = np.asarray(data)
+        if values.dtype == object and values.ndim == 1:  # a column of vectors
+            values = np.asarray(data := values.tolist())
+        return values, kind
     except ValueError as error:
         row = next((i for i, row in enumerate(data) if np.shape(row) != np.shape(data[0])), None)
         raise ValueError(f"{name} is ragged: row {row} is not as long as row 0") from error
@@ -101,16 +108,8 @@ def _storable(values: Any, name: str) -> Any:
         raise ValueError(f"Complex data not supported: {name} has type {dtype}")
     if dtype.kind != "O":
         raise ValueError(f"{name} must hold numbers, but has type {dtype}")
-    try:
-        return values.astype(np.float64, order="C")
-    except (TypeError, ValueError):
-        for place, cell in np.ndenumerate(values):
-            try:
-                float(cell)
-            except (TypeError, ValueError) as error:
-                raise _NotNumeric(f"{name} must hold numbers, but row {place[0]} holds {cell!r:.40}: {error}") from None
-        raise
-
-
-class _NotNumeric(ValueError, TypeError):
-    """Bad input is a ValueError here, and scikit-learn's conventions expect a TypeError for this case."""
+    odd = {kind for kind in set(map(type, values.flat)) if not issubclass(kind, Real | Decimal | np.bool_)}
+    if odd:  # text too, even if it looks like a number: it is more likely an id than a feature
+        place, cell = next((place, cell) for place, cell in np.ndenumerate(values) if type(cell) in odd)
+        raise ValueError(f"{name} must hold numbers, but row {(*place, 0)[0]} holds {cell!r:.40}")
+    return values.astype(np.float64, order="C")

@@ -66,7 +66,9 @@ class Workspace:
             return rows
         squares = rows.distances_to(np.zeros((1, rows.d)))
         if (short := squares < _LEAST_SQUARED_LENGTH).any():
-            raise ValueError(f"row {short.argmax()} of {matrix.name} has zero length, so it has no direction to compare")
+            raise ValueError(
+                f"row {short.argmax()} of {matrix.name} has zero length, so it has no direction to compare"
+            )
         block = block._replace(scale=backend.to_device(1 / np.sqrt(squares)))
         return Rows(backend, self.budget, block, backend.extent(block), unit=True)
 

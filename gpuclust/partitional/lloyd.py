@@ -40,13 +40,14 @@ def _refill(state: LloydState, weights: np.ndarray, k: int) -> np.ndarray:
     """Labels that give each empty cluster one of the rows farthest from their centres."""
     labels, distances = state.labels(), state.distances() * (weights > 0)
     empty = np.flatnonzero(np.bincount(labels, weights, k) == 0)
-    farthest = largest(distances, len(empty))
-    farthest = farthest[distances[farthest] > 0]  # a row on its centre would only make a twin of that centre
+    farthest = _largest(distances, len(empty))
+    # A row on its centre, up to the rounding of the mean, would only make a twin of that centre.
+    farthest = farthest[distances[farthest] > 2.0**-100 * (state.rows.take(farthest) ** 2).sum(axis=1)]
     labels[farthest] = empty[: len(farthest)]
     return labels
 
 
-def largest(values: np.ndarray, count: int) -> np.ndarray:
+def _largest(values: np.ndarray, count: int) -> np.ndarray:
     """The positions of the `count` largest values, in descending order, with ties to the lowest."""
     contenders = np.flatnonzero(values >= np.partition(values, -count)[-count])
     return contenders[np.argsort(-values[contenders], kind="stable")[:count]]

@@ -11,7 +11,7 @@ import numpy as np
 from tests.emulator import kernels
 
 __version__ = "14.0.0"
-_STATIC_SHARED = 7 << 10  # the most that a kernel may declare; test_compile.py holds the kernels to it
+STATIC_SHARED = 7 << 10  # the most that a kernel may declare; test_compile.py holds the kernels to it
 
 
 class _Machine:
@@ -173,14 +173,14 @@ def from_dlpack(array, /):
 
 
 class RawKernel:
-    max_dynamic_shared_size_bytes = (48 << 10) - _STATIC_SHARED
+    max_dynamic_shared_size_bytes = (48 << 10) - STATIC_SHARED
 
     def __init__(self, kernel):
         self._kernel, self._gpu = kernel, machine.current
 
     def __call__(self, grid, block, args, **kwargs):
         shared_mem = kwargs.pop("shared_mem", 0)
-        opt_in = machine.shared_per_multiprocessor - (1 << 10) - _STATIC_SHARED
+        opt_in = machine.shared_per_multiprocessor - (1 << 10) - STATIC_SHARED
         if kwargs or self._gpu != machine.current or not shared_mem <= self.max_dynamic_shared_size_bytes <= opt_in:
             raise RuntimeError("CUDA_ERROR_INVALID_VALUE: invalid argument")
         if not all(isinstance(arg, (ndarray, np.generic)) or type(arg) in (int, float) for arg in args):

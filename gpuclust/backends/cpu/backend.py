@@ -11,9 +11,9 @@ from gpuclust.backends.cpu.distances import distances
 from gpuclust.backends.cpu.gains import gains
 from gpuclust.backends.cpu.nearest import ScreenedTracker
 from gpuclust.backends.cpu.rows import raw_rows, read_cost
+from gpuclust.backends.cpu.scanner import Scanner
 from gpuclust.backends.cpu.sums import centroids, move_rows
 from gpuclust.backends.cpu.threads import Workers
-from gpuclust.backends.cpu.scanner import Scanner
 from gpuclust.backends.protocol import Block, Extent, FixedPoint, Formula, Frame, Tracker
 
 
@@ -25,7 +25,11 @@ class CpuScreen:
 
     def tracker(self, k: int) -> Tracker:
         scanner = self._scanner
-        return direct.DirectTracker(scanner.source.rows, scanner.workers) if direct.suits(k, scanner.d) else ScreenedTracker(scanner)
+        return (
+            direct.DirectTracker(scanner.source.rows, scanner.workers)
+            if direct.suits(k, scanner.d)
+            else ScreenedTracker(scanner)
+        )
 
     def nearest(self, centres: np.ndarray, exclude: np.ndarray | None = None) -> np.ndarray:
         if exclude is None and direct.suits(*centres.shape):
@@ -46,6 +50,9 @@ class CpuBackend:
 
     def activate(self) -> AbstractContextManager[Any]:
         return self._workers.running()
+
+    def describe(self) -> str:
+        return f"{self._workers.count} thread(s)"
 
     def free_memory(self) -> int:
         return psutil.virtual_memory().available

@@ -16,7 +16,9 @@ def multiply_transposed(_: Any, sgemm: Any, a: Any, b: Any, out: Any) -> Any:
     """out[:len(a), :len(b)] = a @ b.T, for C-contiguous float32 matrices."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        left, right, result = (context.make_array(t)(context, builder, v) for t, v in zip((a, b, out), args[1:], strict=True))
+        left, right, result = (
+            context.make_array(t)(context, builder, v) for t, v in zip((a, b, out), args[1:], strict=True)
+        )
 
         def size(array: Any, axis: int) -> Any:
             extent = builder.extract_value(array.shape, axis)

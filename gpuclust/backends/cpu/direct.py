@@ -32,7 +32,9 @@ class _Strip(NamedTuple):
 
 
 def _strip(d: int) -> _Strip:
-    return _Strip(np.empty(d), np.empty((d, _STRIP_ROWS)), *np.empty((3, _STRIP_ROWS)), *np.empty((2, _STRIP_ROWS), np.int64))
+    return _Strip(
+        np.empty(d), np.empty((d, _STRIP_ROWS)), *np.empty((3, _STRIP_ROWS)), *np.empty((2, _STRIP_ROWS), np.int64)
+    )
 
 
 def _work_each(points: np.ndarray) -> int:
@@ -142,7 +144,11 @@ def _assign(
                 nearest[t] = c if distance < least else label
         for t in range(count):
             i = strip.members[t]
-            labels[i], bounds[i, 0], bounds[i, 1] = nearest[t], np.sqrt(best[t]) * _UP + _UNDERFLOW, np.sqrt(second[t]) * _DOWN
+            labels[i], bounds[i, 0], bounds[i, 1] = (
+                nearest[t],
+                np.sqrt(best[t]) * _UP + _UNDERFLOW,
+                np.sqrt(second[t]) * _DOWN,
+            )
 
 
 @kernel

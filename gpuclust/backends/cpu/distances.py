@@ -65,7 +65,12 @@ def _finish_squares(squares: np.ndarray, formula: int) -> None:
 
 @kernel
 def _finish_product(
-    left: np.ndarray, right: np.ndarray, left_squares: np.ndarray, right_squares: np.ndarray, formula: int, tile: np.ndarray
+    left: np.ndarray,
+    right: np.ndarray,
+    left_squares: np.ndarray,
+    right_squares: np.ndarray,
+    formula: int,
+    tile: np.ndarray,
 ) -> None:
     for i in range(len(left)):
         row, doubtful = tile[i], False
@@ -104,7 +109,9 @@ def _jaccard(a: np.ndarray, b: np.ndarray) -> float:
 
 
 @kernel
-def _directly(left: np.ndarray, right: np.ndarray, columns: np.ndarray, formula: int, p: float, tile: np.ndarray) -> None:
+def _directly(
+    left: np.ndarray, right: np.ndarray, columns: np.ndarray, formula: int, p: float, tile: np.ndarray
+) -> None:
     """`columns` is `right` transposed: running along it vectorises however short the rows are."""
     d = left.shape[1]
     for i in range(len(left)):

@@ -70,7 +70,9 @@ def survival_rates(
     heads, rates, done = (probe @ axes, centres @ axes), {}, 0
     for width in WIDTHS[: WIDTHS.index(axes.shape[1]) + 1]:
         p, q = (head[:, done:width] for head in heads)
-        rests = [np.maximum(rest - np.einsum("ij,ij->i", part, part), 0) for rest, part in zip(rests, (p, q), strict=True)]
+        rests = [
+            np.maximum(rest - np.einsum("ij,ij->i", part, part), 0) for rest, part in zip(rests, (p, q), strict=True)
+        ]
         shortfall -= p @ q.T
         rates[width] = np.count_nonzero(np.outer(np.sqrt(rests[0]), np.sqrt(rests[1])) >= shortfall) / both.size
         done = width

@@ -64,7 +64,9 @@ class ScreenedTracker:
 
         def task(start: int, stop: int, tile: Tile) -> None:
             needs, queue = np.empty((2, stop - start), np.int64)
-            _assign(scanner.source, start, columns, drift, known, tile, needs, queue, np.zeros(len(drift.by_group), int))
+            _assign(
+                scanner.source, start, columns, drift, known, tile, needs, queue, np.zeros(len(drift.by_group), int)
+            )
 
         scanner.scan(task, columns)
         return known.labels
@@ -114,7 +116,9 @@ def _groups_beyond(by_group: np.ndarray, allowance: float) -> int:
 
 
 @helper
-def _plan(source: Source, start: int, columns: Columns, drift: Drift, known: Known, tile: Tile, needs: np.ndarray) -> None:
+def _plan(
+    source: Source, start: int, columns: Columns, drift: Drift, known: Known, tile: Tile, needs: np.ndarray
+) -> None:
     """Find how many groups of columns each row must scan."""
     everything, fastest = len(drift.by_group) - 1, drift.by_group[0]
     plain, typical = columns.deep.shape[1] == 0, drift.by_group[everything // 2]
@@ -222,7 +226,9 @@ def _settle(
                     loaded = True
                 rival = columns.order[at]
                 rival_low, rival_high = distance_range(tile.framed, square, columns.framed[rival], lens)
-                if rival_high < low or (rival_low <= high and _exactly_nearer(rows, i, tile.value, columns.points, rival, best)):
+                if rival_high < low or (
+                    rival_low <= high and _exactly_nearer(rows, i, tile.value, columns.points, rival, best)
+                ):
                     others = min(others, low)
                     best, low, high = rival, rival_low, rival_high
                     limit = score_limit(high, square, lens, columns.slack)

@@ -14,7 +14,13 @@ _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 
 
 def move_rows(
-    rows: RawRows, weights: np.ndarray, fixed: FixedPoint, old: np.ndarray, new: np.ndarray, sums: np.ndarray, workers: Workers
+    rows: RawRows,
+    weights: np.ndarray,
+    fixed: FixedPoint,
+    old: np.ndarray,
+    new: np.ndarray,
+    sums: np.ndarray,
+    workers: Workers,
 ) -> None:
     changed = (old != new).nonzero()[0]
     k, work_each = len(sums), 2 * read_cost(sums.shape[2])
@@ -24,7 +30,9 @@ def move_rows(
         return into
 
     if len(changed) > 64 * k * workers.count:  # many rows for few clusters: threads share out the rows
-        sums += sum(workers.over_ranges(lambda a, b: move(changed[a:b], 0, k, np.zeros_like(sums)), len(changed), work_each))
+        sums += sum(
+            workers.over_ranges(lambda a, b: move(changed[a:b], 0, k, np.zeros_like(sums)), len(changed), work_each)
+        )
     else:  # they share out the clusters, which needs no copies of the sums
         workers.over_ranges(lambda a, b: move(changed, a, b, sums), k, work_each * len(changed) / k)
     old[:] = new

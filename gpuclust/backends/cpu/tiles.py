@@ -105,7 +105,9 @@ def fill_columns(heads: np.ndarray, columns: Columns) -> None:
 
 
 @helper
-def _split_head(head: np.ndarray, square: float, slack: float, times: float, factor: np.ndarray, deep: np.ndarray) -> None:
+def _split_head(
+    head: np.ndarray, square: float, slack: float, times: float, factor: np.ndarray, deep: np.ndarray
+) -> None:
     """Write times * [p, s] to `factor`, and times * [the other coordinates, s beyond them, s, zeros] to `deep`."""
     width, widened = len(factor) - 2, square * (1 + slack)
     first, others = head[:width], head[width:]

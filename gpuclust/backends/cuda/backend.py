@@ -25,6 +25,10 @@ class CudaBackend:
     def activate(self) -> AbstractContextManager[Any]:
         return self._gpu
 
+    def describe(self) -> str:
+        card = cupy.cuda.runtime.getDeviceProperties(self._gpu.id)["name"].decode()
+        return f"{card}, compute capability {int(self._gpu.compute_capability) / 10}, CuPy {cupy.__version__}"
+
     def free_memory(self) -> int:
         return self._gpu.mem_info[0] + cupy.get_default_memory_pool().free_bytes()
 
@@ -54,13 +58,17 @@ class CudaBackend:
     def take(self, block: Block, indices: Array) -> Array:
         count, d = len(indices), block.values.shape[1]
         out = cupy.empty((count, d), np.float64)
-        Kernels("rows.cu", block.kind).launch("take_rows", count * WARP, block.values, block.scale, d, indices, count, out)
+        Kernels("rows.cu", block.kind).launch(
+            "take_rows", count * WARP, block.values, block.scale, d, indices, count, out
+        )
         return out
 
     def own_distances(self, block: Block, centres: Array, labels: Array) -> Array:
         n, d = block.values.shape
         out = cupy.empty(n, np.float64)
-        Kernels("rows.cu", block.kind).launch("own_distances", n * WARP, block.values, block.scale, n, d, centres, labels, out)
+        Kernels("rows.cu", block.kind).launch(
+            "own_distances", n * WARP, block.values, block.scale, n, d, centres, labels, out
+        )
         return out
 
     def distances(self, x: Block, y: Block, formula: Formula, p: float, out: np.ndarray) -> None:
@@ -88,7 +96,9 @@ class CudaBackend:
 
     def move_rows(self, block: Block, weights: Array, fixed: FixedPoint, old: Array, new: Array, sums: Array) -> None:
         n, d = block.values.shape
-        Kernels("sums.cu", block.kind).launch("move_rows", n, block.values, block.scale, n, d, weights, *fixed, old, new, sums)
+        Kernels("sums.cu", block.kind).launch(
+            "move_rows", n, block.values, block.scale, n, d, weights, *fixed, old, new, sums
+        )
 
     def centroids(
         self, sums: Array, fixed: FixedPoint, previous: Array, unit: bool, tolerance: float

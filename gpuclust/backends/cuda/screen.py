@@ -10,7 +10,7 @@ import numpy as np
 from gpuclust.backends.cuda.launch import WARP, Kernels
 from gpuclust.backends.protocol import Array, Block, Frame
 
-TILE, SLICE, STAGES = 128, 64, 3  # as in tiles.cuh
+TILE, SLICE, STAGES = 128, 64, 3  # as in codes.cuh and tiles.cuh
 _SLOT_BYTES = TILE * SLICE
 _BLOCK_OVERHEAD = 8 << 10  # covers the kernels' static shared memory, and the 1 KB that the driver reserves
 
@@ -67,7 +67,9 @@ class CudaScreen:
         unsure = cupy.empty(n, np.int64), cupy.empty(n, np.float32), cupy.full(1, 0, np.int64)
         exclusion = (0, labels) if exclude is None else (1, exclude)  # the pointer is not read without the flag
         layout = self._pitch, points.tiles, self._kept
-        self._scan("nearest.cu", "screen_nearest", n, d, points.codes, points.terms, *layout, *exclusion, labels, *unsure)
+        self._scan(
+            "nearest.cu", "screen_nearest", n, d, points.codes, points.terms, *layout, *exclusion, labels, *unsure
+        )
         self._scan(
             "nearest.cu", "recheck_nearest", block.values, block.scale, d, points.codes, points.terms, centres,
             points.zoomed, *layout, self._zoom, self._origin_length, *exclusion, *unsure, labels,

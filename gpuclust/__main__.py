@@ -1,0 +1,3 @@
+from gpuclust.cli import main
+
+raise SystemExit(main())

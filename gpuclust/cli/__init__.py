@@ -1,0 +1,32 @@
+"""The `gpuclust` command. Each subcommand imports the library only when it runs, so help is instant."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+
+import gpuclust
+from gpuclust.cli import cluster, demo, doctor
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="gpuclust", description="Exact, fast clustering on NVIDIA GPUs and the CPU.")
+    parser.add_argument("--version", action="version", version=f"gpuclust {gpuclust.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, command in {"cluster": cluster, "demo": demo, "doctor": doctor}.items():
+        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+        command.add_arguments(subparser)
+        subparser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
+        subparser.set_defaults(run=command.run)
+    args = parser.parse_args(argv)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"gpuclust: warning: {message}", file=sys.stderr)
+        try:
+            return args.run(args)
+        except (ValueError, OSError, MemoryError, gpuclust.DeviceError) as error:
+            print(f"gpuclust: error: {' '.join(str(error).split())}", file=sys.stderr)
+            return 1
+        except KeyboardInterrupt:
+            print("gpuclust: interrupted", file=sys.stderr)
+            return 130

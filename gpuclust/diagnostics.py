@@ -1,0 +1,73 @@
+"""Runs every kernel on a GPU and on the CPU, and compares the answers."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from gpuclust.backends.protocol import Kind, stored_as
+from gpuclust.data.inputs import Matrix
+from gpuclust.data.rows import Workspace, workspace
+from gpuclust.scans.distances import FORMULAS, distance_matrix, rows_for_metric
+from gpuclust.scans.search import Search
+from gpuclust.scans.sums import label_means
+
+KINDS = tuple(Kind)
+Check = Callable[[Workspace, Matrix], list[np.ndarray]]
+
+
+def compare_kernels(device: str) -> Iterator[tuple[str, str | None]]:
+    """Yields each check's name, and what went wrong if anything did."""
+    values = np.random.default_rng(0).integers(0, 40, (140, 70))
+    for kind in KINDS:
+        matrix = Matrix(stored_as(values, kind), kind, "X", fits_float32=kind != Kind.FLOAT64)
+        checks = {"reading rows": _read, "nearest centre": _nearest, "seeding gains": _gains, "centroids": _centroids}
+        for name, check in checks.items():
+            yield f"{name}, {kind.name.lower()}", _compare(check, matrix, device, tolerance=0.0)
+        for metric in FORMULAS if kind in (Kind.FLOAT32, Kind.FLOAT64) else ["euclidean"]:
+            yield (
+                f"{metric} distances, {kind.name.lower()}",
+                _compare(partial(_distances, metric), matrix, device, 1e-5),
+            )
+
+
+def _compare(check: Check, matrix: Matrix, device: str, tolerance: float) -> str | None:
+    with workspace("cpu", None) as space:
+        expected = check(space, matrix)
+    try:
+        with workspace(device, None) as space:
+            got = check(space, matrix)
+    except Exception as error:  # the point is to report whatever an unknown card or driver does
+        return f"{type(error).__name__}: {error}"
+    agree = all(np.allclose(a, b, rtol=tolerance, atol=0) for a, b in zip(got, expected, strict=True))
+    return None if agree else "the answer differs from the CPU's"
+
+
+def _read(space: Workspace, matrix: Matrix) -> list[np.ndarray]:
+    rows = space.load(matrix, unit=True)
+    values = rows.take(np.arange(rows.n))
+    return [values, rows.extent.columns, np.array(rows.extent.faintest), rows.distances_to(values[:1])]
+
+
+def _nearest(space: Workspace, matrix: Matrix) -> list[np.ndarray]:
+    search = Search(space.load(matrix))
+    centres = search.rows.take(np.arange(135) % 100) / 3  # with twins, and more than a tile
+    labels = search.nearest(centres)
+    return [labels, search.nearest(centres, exclude=labels)]
+
+
+def _gains(space: Workspace, matrix: Matrix) -> list[np.ndarray]:
+    rows = space.load(matrix)
+    points = rows.take(np.arange(6))
+    return list(Search(rows).gains(points[1:], rows.distances_to(points[:1]), np.ones(rows.n)))
+
+
+def _centroids(space: Workspace, matrix: Matrix) -> list[np.ndarray]:
+    rows = space.load(matrix, unit=True)
+    labels, weights = np.arange(rows.n, dtype=np.int32) % 7, np.linspace(0.01, 1, rows.n)
+    return [label_means(rows, labels, np.ones((8, rows.d)), weights, unit=True)]
+
+
+def _distances(metric: str, space: Workspace, matrix: Matrix) -> list[np.ndarray]:
+    rows = rows_for_metric(space, matrix._replace(values=matrix.values[:70]), metric)
+    return [distance_matrix(rows, rows, metric, p=3, narrow=matrix.fits_float32)]

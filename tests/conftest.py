@@ -1,0 +1,49 @@
+import os
+
+import pytest
+
+from gpuclust.backends.selection import gpu_problem
+from tests import emulator
+
+
+def unavailable(reason):
+    """Skip for a missing tool, except in CI, which must run everything that needs no GPU."""
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason, allow_module_level=True)
+
+
+@pytest.fixture
+def emulator_ready():
+    if reason := emulator.obstacle():
+        unavailable(reason)
+
+
+@pytest.fixture
+def emulated(emulator_ready):
+    """The CuPy stand-in, with gpuclust running on it."""
+    with emulator.emulated_gpu() as cupy:
+        yield cupy
+
+
+GPUS = [pytest.param("emulated", marks=pytest.mark.emulated), pytest.param("gpu", marks=pytest.mark.gpu)]
+
+
+def _device(request):
+    if request.param == "emulated":
+        request.getfixturevalue("emulated")
+    elif request.param == "gpu" and (problem := gpu_problem(None)):
+        pytest.skip(problem)
+    return "cpu" if request.param == "cpu" else "cuda"
+
+
+@pytest.fixture(params=["cpu", *GPUS])
+def device(request):
+    """The contract suite's three targets."""
+    return _device(request)
+
+
+@pytest.fixture(params=GPUS)
+def gpu(request):
+    """The CUDA backend, emulated and real."""
+    return _device(request)

@@ -1,0 +1,83 @@
+"""Plants one fault at a time in the kernels, to show that the emulated suite and the self-check can fail."""
+
+import pytest
+
+import gpuclust as gc
+from gpuclust.backends.cuda import sources
+from gpuclust.backends.protocol import Kind
+from gpuclust.cli import main
+from tests import test_scans, test_screens
+from tests.emulator import emulated_gpu
+from tests.emulator.kernels import KernelFault
+
+pytestmark = pytest.mark.usefixtures("emulator_ready")
+
+
+def nearest():
+    test_scans.test_nearest_and_second_nearest("cuda", 129, 129, 64)
+
+
+def sums():
+    test_scans.test_sums_depend_on_neither_order_nor_history("cuda")
+
+
+def order():
+    test_scans.test_exact_distances_match_the_documented_order_bit_for_bit("cuda", 100)
+
+
+def bound():
+    test_screens.test_int8_bound_holds_when_rounding_errors_line_up("cuda")
+
+
+# name: (file, right text, wrong text, the test that must notice, how)
+FAULTS = {
+    "no barrier": ("nearest.cu", "__syncthreads();  // this step's", "//", nearest, KernelFault, "shared"),
+    "short wait": ("nearest.cu", "wait<STAGES - 2>", "wait<STAGES - 1>", nearest, KernelFault, "cp.async"),
+    "overrun": ("nearest.cu", "min(thread_index(), n - 1)", "thread_index()", nearest, KernelFault, "out-of-bounds"),
+    "fragment": ("nearest.cu", "[r % 2 * 2 + c % 2]", "[c % 2 * 2 + r % 2]", nearest, gc.DeviceError, "self-check"),
+    "tie rule": ("nearest.cu", "rival < best", "rival > best", nearest, gc.DeviceError, "self-check"),
+    "weak bound": ("quantise.cu", "sqrtf(error_square) *", "0.5f * sqrtf(error_square) *", bound, AssertionError, None),
+    "stale sum": ("sums.cu", "if (from >= 0) atomicAdd", "if (from > 0) atomicAdd", sums, AssertionError, None),
+    "sum order": (
+        "rows.cu",
+        "half = 16; half > 0; half /= 2) x +=",
+        "half = 1; half < 32; half *= 2) x +=",
+        order,
+        AssertionError,
+        None,
+    ),
+}
+
+
+def plant(monkeypatch, file, right, wrong):
+    source = sources.source
+    assert source(file).count(right) == 1
+    monkeypatch.setattr(
+        sources, "source", lambda name: source(name).replace(right, wrong) if name == file else source(name)
+    )
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_is_caught(monkeypatch, fault):
+    *change, check, error, message = FAULTS[fault]
+    plant(monkeypatch, *change)
+    with emulated_gpu(fresh=True), pytest.raises(error, match=message):
+        check()
+
+
+def test_a_faulty_card_is_refused_every_time(monkeypatch):
+    plant(monkeypatch, *FAULTS["fragment"][:3])
+    with emulated_gpu(fresh=True):
+        for _ in range(2):
+            with pytest.raises(gc.DeviceError, match="cuda:0 failed its self-check"):
+                gc.KMeans(2).fit(test_scans.rng(0).random((9, 2), "float32"))
+
+
+def test_doctor_names_a_faulty_kernel(monkeypatch, capsys):
+    plant(monkeypatch, "sums.cu", "* weight *", "*")
+    monkeypatch.setattr("gpuclust.diagnostics.KINDS", [Kind.FLOAT32])
+    with emulated_gpu(fresh=True):
+        assert main(["doctor"]) == 1
+    failed = [line for line in capsys.readouterr().out.splitlines() if line.startswith("FAILED")]
+    assert len(failed) == 1
+    assert "centroids, float32" in failed[0]

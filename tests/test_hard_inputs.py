@@ -1,0 +1,45 @@
+"""Small inputs of the kinds that break other clustering libraries, each with its right answer."""
+
+import numpy as np
+import pytest
+
+import gpuclust as gc
+from tests.reference import blobs, means, rng, same_partition
+
+
+@pytest.fixture
+def shrink(request):
+    """The emulator runs every CUDA thread in turn, so it gets fewer rows."""
+    return 100 if request.node.get_closest_marker("emulated") else 1
+
+
+def test_float32_rows_far_from_the_origin(device):
+    X, y = blobs(7, [100] * 4, 384, 0.01, 0.1)
+    X = (X + 1000).astype(np.float32)
+    assert np.array_equal(gc.KMeans(4, init=means(X, y), device=device).fit(X).predict(X), y)
+
+
+def test_centre_of_two_million_float32_rows(device, shrink):
+    X = 0.7 + 0.01 * rng(8).standard_normal((2_000_000 // shrink**2, 2), dtype=np.float32)
+    centre = gc.KMeans(1, device=device).fit(X).cluster_centers_[0]
+    assert np.abs(centre - X.mean(0, dtype=np.float64)).max() < 1e-12
+
+
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_every_cluster_is_used_among_heavy_duplicates(device, init):
+    X = np.repeat(rng(9).normal(size=(6, 16)), [995, 1, 1, 1, 1, 1], axis=0).astype(np.float32)
+    assert len(set(gc.KMeans(6, init=init, n_init=1, random_state=0, device=device).fit_predict(X))) == 6
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rare_distant_groups_are_found(device, shrink, seed):
+    X, y = blobs(10, [20000 // shrink, 10, 10, 10], 16, 0.02, 5.0)
+    model = gc.KMeans(4, random_state=seed, device=device).fit(X)
+    assert same_partition(model.labels_, y)
+    assert model.inertia_ == pytest.approx(((X - means(X, y)[y]) ** 2).sum(), rel=1e-5)
+
+
+@pytest.mark.parametrize("scale", [1e-130, 1e-30, 1e30, 1e130])
+def test_the_unit_of_measure_does_not_matter(device, scale):
+    X, y = blobs(11, [30] * 4, 20, 0.1)
+    assert same_partition(gc.KMeans(4, random_state=0, device=device).fit_predict(X * scale), y)

@@ -1,0 +1,94 @@
+"""Seeded attacks on the screens' error bounds: near-ties, extreme scales and outliers."""
+
+import numpy as np
+import pytest
+
+from gpuclust.backends.cpu import heads, scanner
+from gpuclust.backends.protocol import Frame
+from gpuclust.scans.search import Search
+from tests.reference import decaying, ordered_distances, rng
+from tests.test_scans import loaded
+
+
+def hostile(seed, n, k, d):
+    """Rows on the boundaries between centres, and centres in close pairs, at a random scale and offset."""
+    random = rng(seed)
+    centres = decaying(seed, k, d) if seed % 3 else random.standard_t(1.5, (k, d))
+    gaps = 10 ** random.uniform(-14, -1, (k // 2, 1))
+    centres[k - k // 2 :] = centres[: k // 2] + gaps * random.normal(size=(k // 2, d))
+    a, b = centres[random.integers(k, size=(2, n))]
+    share = 0.5 + random.choice([-1, 1], (n, 1)) * 10 ** random.uniform(-10, -0.3, (n, 1))
+    X = share * a + (1 - share) * b + random.choice([0, 0.1, 1], (n, 1)) * decaying(seed + 1, n, d)
+    outlier = 10.0 ** random.choice([0, 0, 3, 9, 18])
+    (X if seed % 2 else centres)[random.integers(k)] *= outlier
+    dtype = np.float64 if seed % 4 == 0 else np.float32
+    scale = 10.0 ** random.choice([0, 0, -100, 100] if dtype == np.float64 else [0, 0, -38, -20, 12])
+    offset = random.choice([0, 0, 1e3, 1e6]) * random.normal(size=d)
+    return ((X + offset) * scale).astype(dtype), (centres + offset) * scale
+
+
+def attack(device, seed, n, k, d, moves):
+    X, centres = hostile(seed, n, k, d)
+    spherical, random = seed % 5 == 0, rng(seed)
+    with loaded(X, device, spherical) as rows:
+        values, backend = rows.take(np.arange(n)), rows.backend
+        if spherical:
+            centres /= np.linalg.norm(centres, axis=1, keepdims=True)
+        search = Search(rows, np.abs(centres).max())
+        distances = ordered_distances(values, centres)
+        ranking = distances.argsort(axis=1, kind="stable").astype(np.int32)
+        assert np.array_equal(search.nearest(centres, exclude=ranking[:, 0]), ranking[:, 1])
+
+        # One ulp above the nearest distance, so the nearest point must get through the screen.
+        _, lowered = search.gains(centres, np.nextafter(distances.min(axis=1), np.inf), np.ones(n))
+        assert np.array_equal(lowered, distances.min(axis=1))
+
+        tracker = search.screen.tracker(k)
+        for _ in range(moves):
+            labels = backend.to_host(tracker.assign(backend.to_device(centres)))
+            assert np.array_equal(labels, ordered_distances(values, centres).argmin(axis=1))
+            # Some centres stay, some creep, some stride and some jump onto another.
+            pull = random.choice([0, 0, 0, 1e-9, 1e-4, 0.02], (k, 1)) * random.random() ** 3
+            pull[random.random(k) < 0.01] = 1
+            centres = centres + pull * (centres[random.permutation(k)] - centres)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_each_backends_screen(device, seed):
+    attack(device, seed, n=100, k=30, d=[3, 20, 70][seed % 3], moves=2)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_cpu_bounds_over_many_moves(seed):
+    attack("cpu", seed, n=300, k=[6, 70, 150, 33][seed // 15], d=[2, 9, 17, 50, 4, 90, 1][seed % 7], moves=12)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_cpu_head_screen(monkeypatch, seed):
+    """The head screen is forced on, though it would not pay at this size."""
+    rotations = []
+    rotate = scanner.Scanner._rotated_rows
+    monkeypatch.setattr(scanner.Scanner, "_rotated_rows", lambda self: rotations.append(1) or rotate(self))
+    monkeypatch.setattr(heads, "basis_cost", lambda *_: 0)
+    monkeypatch.setattr(
+        heads, "cheapest_width", lambda rates, d, stored: (-100.0 * stored, min(stored, 16 << seed % 2))
+    )
+    attack("cpu", seed, n=200, k=80, d=[40, 100, 131][seed % 3], moves=8)
+    assert rotations == [1]
+
+
+def test_int8_bound_holds_when_rounding_errors_line_up(device):
+    """Random errors mostly cancel. Here each row's lies along the gap between two centres, against the right one."""
+    d, random = 64, rng(0)
+    signs = random.choice([-1.0, 1.0], d)
+    signs[0] = 0
+    grid = random.integers(-3, 4, (120, d)).astype(float)
+    grid[:, 0] = 127  # makes the step exactly 1, so each row is quantised to its grid point
+    X = np.vstack([grid + 0.49 * signs, -grid - 0.49 * signs])
+    centres = np.stack([signs * 50, -signs * 50])
+    expected = ordered_distances(X, centres).argmin(axis=1)
+    assert (ordered_distances(np.rint(X), centres).argmin(axis=1) != expected).mean() > 0.3
+    with loaded(X, device) as rows:
+        backend = rows.backend
+        screen = backend.screen(rows.block, Frame(np.zeros(d), 2.0**30), None)
+        assert np.array_equal(backend.to_host(screen.nearest(backend.to_device(centres))), expected)
