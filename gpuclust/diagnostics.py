@@ -19,6 +19,8 @@ Check = Callable[[Workspace, Matrix], list[np.ndarray]]
 def compare_kernels(device: str) -> Iterator[tuple[str, str | None]]:
     """Yields each check's name, and what went wrong if anything did."""
     values = np.random.default_rng(0).integers(0, 40, (140, 70))
+    subnormal = Matrix(np.array([[1, 1e-42], [1, 0]], np.float32), Kind.FLOAT32, "X", fits_float32=True)
+    yield "subnormal distances, float32", _compare(partial(_distances, "euclidean"), subnormal, device, 1e-5)
     for kind in KINDS:
         matrix = Matrix(stored_as(values, kind), kind, "X", fits_float32=kind != Kind.FLOAT64)
         checks = {"reading rows": _read, "nearest centre": _nearest, "seeding gains": _gains, "centroids": _centroids}

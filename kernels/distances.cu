@@ -12,9 +12,14 @@ using Panel = Quad[DEPTH][SIDE / EACH + 1];  // the padding spreads the transpos
 
 template <class T> INLINE REAL real_value(Row<T> row, int j) {
   if constexpr (sizeof(REAL) == 8) return row[j];
-  if constexpr (FORMULA == HALF_SQEUCLIDEAN) return to_float(row.stored[j]) * float(row.scale);
-  return to_float(row.stored[j]);  // only unit rows have a scale
+  if constexpr (FORMULA != HALF_SQEUCLIDEAN) return to_float(row.stored[j]);  // only unit rows have a scale
+  // Near the ends of float32's range a factor may flush to zero. Infinity sends the pair to float64.
+  const float scale = float(row.scale);
+  return scale > 0x1p-100f && scale < 0x1p90f ? to_float(row.stored[j]) * scale : infinity();
 }
+
+template <class T> INLINE void store(T& out, T distance) { out = distance; }
+INLINE void store(float& out, double distance) { out = ptx::double_to_float(distance); }
 
 template <class T> INLINE void load_panel(Panel& panel, Rows<T> rows, i64 first, i64 count, int column) {
   const int j = threadIdx.x % DEPTH;
@@ -56,12 +61,13 @@ distances(const STORED* x_stored, const double* x_scales, i64 n, const OTHER* y_
   for (int e = 0; e < EACH * EACH; ++e) {
     const i64 i = top + down * EACH + e / EACH, j = left + along * EACH + e % EACH;
     if (i >= n || j >= m) continue;
-    out[i * m + j] = totals[e / EACH][e % EACH].finish(p, d);
+    store(out[i * m + j], totals[e / EACH][e % EACH].finish(p, d));
     doubtful |= unsigned(!totals[e / EACH][e % EACH].trustworthy()) << e;
   }
   for (; doubtful; doubtful &= doubtful - 1) {
     const int e = __ffs(doubtful) - 1;
     const i64 i = top + down * EACH + e / EACH, j = left + along * EACH + e % EACH;
-    out[i * m + j] = careful_distance(x[i], y[j], p, d);
+    const double distance = careful_distance(x[i], y[j], p, d);
+    store(out[i * m + j], distance);
   }
 }

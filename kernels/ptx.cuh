@@ -18,6 +18,11 @@ __device__ __forceinline__ double float_to_double(float x) {
   asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(x));
   return wide;
 }
+__device__ __forceinline__ float double_to_float(double x) {
+  float narrow;
+  asm("cvt.rn.f32.f64 %0, %1;" : "=f"(narrow) : "d"(x));
+  return narrow;
+}
 __device__ __forceinline__ float half_to_float(unsigned short bits) {
   float wide;
   asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(bits));

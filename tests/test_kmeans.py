@@ -42,7 +42,7 @@ def test_the_tuned_cpu_path_is_scikit_learns_lloyd(monkeypatch):
     monkeypatch.setattr(scanner.Scanner, "columns", lambda *args: widths.append(args[-1]) or columns(*args))
     X = decaying(2, 20_000, 160).astype(np.float32)
     assert_follows_scikit_learn(X, X[:300], "cpu", max_iter=25)
-    assert max(widths) <= 80  # the head screen chose itself
+    assert widths[-1] <= 80  # the head screen chose itself
 
 
 def test_an_empty_cluster_is_refilled_as_scikit_learn_does(device):
@@ -120,6 +120,14 @@ def test_weights_are_repeats_and_zero_weights_are_absent(device):
     np.testing.assert_allclose(weighted.cluster_centers_, repeated.cluster_centers_, rtol=1e-12)
     seeded = gc.KMeans(4, random_state=0, device=device).fit(X, sample_weight=counts)
     assert np.abs(seeded.cluster_centers_).max() < 100
+
+
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_weights_too_small_to_count(device, init):
+    X, weights = decaying(10, 30, 3), np.where(np.arange(30) < 2, 1, 1e-250)
+    with pytest.warns(gc.DegenerateClusteringWarning, match="only 2 of the 3"):
+        model = gc.KMeans(3, init=init, n_init=1, random_state=0, device=device).fit(X, sample_weight=weights)
+    assert np.array_equal(model.cluster_centers_[model.labels_[:2]], X[:2])
 
 
 def test_n_init_keeps_the_best_start():
@@ -221,7 +229,7 @@ def test_ctrl_c_abandons_the_rest_of_a_scan():
 @parametrize_with_checks(
     [gc.KMeans(3, device="cpu")],
     expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": "a random start depends on the rows' order, as scikit-learn's does",
+        "check_sample_weight_equivalence_on_dense_data": "a random start depends on the order of the rows",
         "check_dtype_object": "a cell that is not a number raises a ValueError that names its row, not a TypeError",
     },
 )

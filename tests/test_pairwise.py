@@ -77,6 +77,12 @@ def test_gaps_whose_squares_underflow_float32(device):
         )
 
 
+def test_cosine_of_rows_at_the_ends_of_float32(device):
+    X = np.array([[2e38, 0], [1, 0], [2e-38, 1e-38], [0, 1], [1e-44, 3e-44]], np.float32)
+    got = gc.pairwise_distances(X, metric="cosine", device=device)
+    np.testing.assert_allclose(got, reference(X, X, "cosine"), rtol=1e-5, atol=1e-28)
+
+
 def test_minkowski_powers(device):
     X = (100 * rng(7).normal(size=(9, 5))).astype(np.float32)
     for p in (0.5, 1, 2, 3, 40, np.inf):

@@ -1,6 +1,7 @@
 """Turns whatever the user passed into a matrix of a storable kind, without copying it if possible."""
 
 import sys
+from contextlib import nullcontext
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -103,7 +104,8 @@ def _storable(values: Any, name: str) -> Any:
     if dtype.kind == "b":
         return values.view(np.uint8)
     if dtype.kind in "iuf":
-        return values.astype(np.promote_types(dtype, np.float32) if dtype.itemsize < 8 else np.float64, order="C")
+        with nullcontext() if isinstance(values, np.ndarray) else values.device:  # CuPy casts on the current GPU
+            return values.astype(np.promote_types(dtype, np.float32) if dtype.itemsize < 8 else np.float64, order="C")
     if dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} has type {dtype}")
     if dtype.kind != "O":

@@ -22,7 +22,7 @@ from gpuclust.progress import Progress
 from gpuclust.scans.distances import distance_matrix
 from gpuclust.scans.lloyd import LloydState
 from gpuclust.scans.search import Search
-from gpuclust.scans.sums import mean_variance
+from gpuclust.scans.sums import mean_variance, summable_weights
 
 GIANT_SHARE = 0.999  # of the weight, in one cluster
 
@@ -108,9 +108,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         given = as_weights(sample_weight, n)
         if k > n:
             raise ValueError(f"n_clusters={k} is more than the rows of X (n_samples={n})")
-        # A power of two brings the weights under 2 without rounding them.
-        weight_unit = 1.0 if given is None else 2.0 ** (math.frexp(given.max())[1] - 1)
-        weights = np.ones(n) if given is None else given / weight_unit
+        weights, weight_unit = (np.ones(n), 1.0) if given is None else summable_weights(given)
         random = check_random_state(self.random_state)
 
         with workspace(self.device, self.max_memory, matrix) as space, Progress(bool(self.verbose)) as progress:

@@ -53,7 +53,7 @@ def improve_start(
 
 
 def _trials(moves: list[Move], solution: Solution) -> Iterator[np.ndarray]:
-    """Centres after all the moves that are sure to pay; then after those and one gamble that is big enough to matter."""
+    """Centres after all the moves that are sure to pay; then after those and one gamble big enough to matter."""
     sure = [move for move in moves if move.cost < move.gain]
     gambles = [move for move in moves[len(sure) :] if move.gain > WORTHWHILE * solution.error][:MOST_GAMBLES]
     for batch in [sure] * bool(sure) + [[*sure, gamble] for gamble in gambles]:

@@ -53,8 +53,9 @@ def _best_additions(
 
 
 def random_rows(search: Search, k: int, weights: np.ndarray, random: np.random.RandomState) -> np.ndarray:
-    """k different rows, drawn by weight."""
-    return search.rows.take(random.choice(len(weights), k, replace=False, p=weights / weights.sum()))
+    """k different rows, drawn by weight. They repeat only if fewer than k have any weight."""
+    count = min(k, np.count_nonzero(weights))
+    return search.rows.take(np.resize(random.choice(len(weights), count, replace=False, p=weights / weights.sum()), k))
 
 
 def _draw(odds: np.ndarray, count: int, random: np.random.RandomState) -> np.ndarray:

@@ -43,6 +43,8 @@ class Search:
 
 
 def _nearest(backend: Backend, screen: Screen, centres: np.ndarray, exclude: np.ndarray | None) -> np.ndarray:
+    if exclude is not None and len(centres) < 2:
+        raise ValueError("excluding a centre needs at least two")
     excluded = None if exclude is None else backend.to_device(exclude)
     return backend.to_host(screen.nearest(backend.to_device(centres), excluded))
 

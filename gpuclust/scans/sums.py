@@ -9,10 +9,18 @@ from gpuclust.backends.protocol import SHIFT_UNIT, Array, FixedPoint
 from gpuclust.data.rows import Rows
 
 _MOST_LIMBS = 12  # spans float32's whole range, with room for uneven weights
+_LEAST_WEIGHT = 2.0**-200  # as a share of the largest; the limbs might not reach anything smaller
+
+
+def summable_weights(weights: np.ndarray) -> tuple[np.ndarray, float]:
+    """The weights in a unit that puts the largest between 1 and 2, and that unit: a power of two, so nothing rounds."""
+    unit = 2.0 ** (math.frexp(weights.max())[1] - 1)
+    scaled = weights / unit
+    return np.where(scaled < _LEAST_WEIGHT, 0.0, scaled), unit
 
 
 class LabelSums:
-    """Running sums, updated from the rows that changed label. The largest of `weights` is from 1 to 2."""
+    """Running sums, updated from the rows that changed label. `weights` come from `summable_weights`."""
 
     def __init__(self, rows: Rows, k: int, weights: np.ndarray | None = None) -> None:
         self._rows, backend = rows, rows.backend

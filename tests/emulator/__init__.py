@@ -2,7 +2,7 @@
 
 `cupy.py` stands in for CuPy. `kernels.py` builds each .cu file with g++ against `cuda_shim.h`, and
 `runtime.cpp` runs each CUDA thread as a fiber, checking bounds, alignment, shared-memory races and
-barriers. It cannot see races in global memory, ptx.cuh, flush-to-zero, streams or speed.
+barriers. It cannot see races in global memory, ptx.cuh, streams or speed.
 """
 
 import shutil

@@ -50,7 +50,14 @@ template <class T> EMU_RAW T atomicMax(T* p, T v) { emu::atomic_access(p, sizeof
 
 #define GPUCLUST_PTX_CUH  // disables kernels/ptx.cuh; its CPU twin follows
 namespace ptx {
-inline double float_to_double(float x) { return x; }
+// By way of integers below 2^-126, because the runtime has the processor flush subnormal floats.
+inline double float_to_double(float x) {
+  const unsigned bits = __float_as_uint(x);
+  return bits << 1 >> 24 ? x : (bits & 0x7fffff) * (bits >> 31 ? -0x1p-149 : 0x1p-149);
+}
+inline float double_to_float(double x) {
+  return fabs(x) < 0x1p-126 ? __uint_as_float(unsigned(rint(fabs(x) * 0x1p149)) | unsigned(x < 0) << 31) : x;
+}
 inline float half_to_float(unsigned short bits) {
   const int exponent = bits >> 10 & 31, fraction = bits & 1023;
   const float magnitude = exponent == 31  ? (fraction ? NAN : INFINITY)

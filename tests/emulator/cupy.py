@@ -105,8 +105,7 @@ class ndarray:
         return ndarray(self._data.view(dtype), self._gpu)
 
     def astype(self, dtype, order="K"):
-        with self.device:  # CuPy copies an array on the device that holds it
-            return _copy(self._here().astype(dtype), order)
+        return _copy(self._here().astype(dtype), order)
 
     def get(self, stream=None, order="C", out=None):
         machine.events.append(("download", self.nbytes))

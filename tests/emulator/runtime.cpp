@@ -12,6 +12,9 @@
 #include <numeric>
 #include <random>
 #include <vector>
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
 
 struct Range {
   char* base; size_t size;
@@ -203,6 +206,14 @@ int find_self(dl_phdr_info* info, size_t, void*) {
   image = span; static_smem = tls;
   return 1;
 }
+// CuPy compiles with -ftz=true. This flushes subnormal doubles too, which a GPU does not.
+struct FlushToZero {
+#ifdef __x86_64__
+  unsigned before = _mm_getcsr();
+  FlushToZero() { _mm_setcsr(before | 0x8040); }
+  ~FlushToZero() { _mm_setcsr(before); }
+#endif
+};
 template <class T> T& operands(Fiber& f) { return *(T*)f.operands; }
 }  // namespace
 
@@ -210,6 +221,7 @@ extern "C" void emu_launch(Launch* launch) {
   L = launch;
   *(volatile char*)&tls_anchor = 0;
   dl_iterate_phdr(find_self, nullptr);
+  const FlushToZero as_cupy_compiles;
   std::mt19937 rng(L->seed);
   dim3 g = L->grid;
   std::vector<int> blocks(g.x * g.y * g.z);

@@ -28,13 +28,13 @@ class CpuScreen:
         return (
             direct.DirectTracker(scanner.source.rows, scanner.workers)
             if direct.suits(k, scanner.d)
-            else ScreenedTracker(scanner)
+            else ScreenedTracker(scanner, k)
         )
 
     def nearest(self, centres: np.ndarray, exclude: np.ndarray | None = None) -> np.ndarray:
         if exclude is None and direct.suits(*centres.shape):
             return self.tracker(len(centres)).assign(centres)
-        return ScreenedTracker(self._scanner, exclude, scans_ahead=1).assign(centres)
+        return ScreenedTracker(self._scanner, len(centres), exclude, scans_ahead=1).assign(centres)
 
     def gains(self, candidates: np.ndarray, closest: np.ndarray, worth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if direct.suits(*candidates.shape):
@@ -71,7 +71,7 @@ class CpuBackend:
 
         def task(start: int, stop: int) -> tuple[np.ndarray, float]:
             bits = np.zeros(d, np.int64)
-            return bits, rows.extent(raw, start, stop, np.empty(d), bits)
+            return bits, rows.extent(raw, start, stop, np.empty(d), np.zeros(d, np.int32), bits)
 
         bits, faintest = zip(*self._workers.over_ranges(task, n, read_cost(d)), strict=True)
         return Extent(np.fmin(np.max(bits, axis=0).view(np.float64), np.inf), min(faintest))

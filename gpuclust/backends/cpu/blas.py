@@ -5,7 +5,9 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import get_cython_function_address, intrinsic
+from numba.extending import get_cython_function_address
+
+from gpuclust.backends.cpu.jit import intrinsic
 
 # Passed to the loops as an argument: an address compiled into them could not be cached.
 SGEMM = get_cython_function_address("scipy.linalg.cython_blas", "sgemm")

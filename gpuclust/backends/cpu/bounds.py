@@ -29,7 +29,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.cpu.jit import helper, kernel, unordered_helper
+from gpuclust.backends.cpu.jit import greater, helper, kernel, lesser, unordered_helper
 from gpuclust.backends.cpu.rows import RawRows, read_row
 from gpuclust.backends.cpu.simd import element
 from gpuclust.backends.protocol import Frame, Kind
@@ -65,7 +65,7 @@ def blur(distance: float, square: float, lens: Lens) -> float:
 
 
 @helper
-def score_limit(distance: float, square: float, lens: Lens, slack: float) -> float:
+def score_limit(distance: float, square: float, lens: Lens, slack: float) -> np.float32:
     """A centre whose score is above this is farther from the row than `distance`."""
     reach = distance + blur(distance, square, lens)
     return np.float32(reach * reach * (1 + 4 * U) - square * (1 - slack))  # the spare u's cover this rounding
@@ -74,19 +74,19 @@ def score_limit(distance: float, square: float, lens: Lens, slack: float) -> flo
 @helper
 def distance_floor(score: float, square: float, lens: Lens, slack: float) -> float:
     """The least distance that a centre with this score can have."""
-    distance = np.sqrt(min(max(score + square * (1 - slack), 0.0), 1e300))
+    distance = np.sqrt(lesser(greater(score + square * (1 - slack), 0.0), 1e300))
     return distance - blur(distance, square, lens)
 
 
 @helper
 def distance_ceiling(score: float, square: float, centre_square: float, lens: Lens, slack: float) -> float:
     """The greatest distance that a centre with this score can have, in a plain product."""
-    distance = np.sqrt(max(score + square * (1 + slack) + 3 * slack * centre_square, 0.0))
+    distance = np.sqrt(greater(score + square * (1 + slack) + 3 * slack * centre_square, 0.0))
     return distance + blur(distance, square, lens)
 
 
 @unordered_helper
-def squared_length(y: np.ndarray) -> float:
+def squared_length(y: np.ndarray) -> np.float32:
     total = np.float32(0)
     for j in range(len(y)):
         total += y[j] * y[j]
@@ -94,7 +94,7 @@ def squared_length(y: np.ndarray) -> float:
 
 
 @unordered_helper
-def _squared_gap(y: np.ndarray, c: np.ndarray) -> float:
+def _squared_gap(y: np.ndarray, c: np.ndarray) -> np.float32:
     total = np.float32(0)
     for j in range(len(y)):
         gap = y[j] - c[j]
@@ -110,7 +110,7 @@ def distance_range(y: np.ndarray, square: float, c: np.ndarray, lens: Lens) -> t
 
 
 @helper
-def _flushed(coordinate: float) -> float:
+def _flushed(coordinate: np.float32) -> np.float32:
     return coordinate if abs(coordinate) >= np.float32(FLUSH) else np.float32(0)
 
 

@@ -3,6 +3,8 @@
 Rows are gathered into a transposed strip, so that each loop runs along rows and vectorises.
 """
 
+import functools
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -32,9 +34,13 @@ class _Strip(NamedTuple):
 
 
 def _strip(d: int) -> _Strip:
-    return _Strip(
-        np.empty(d), np.empty((d, _STRIP_ROWS)), *np.empty((3, _STRIP_ROWS)), *np.empty((2, _STRIP_ROWS), np.int64)
-    )
+    return _thread_strip(threading.get_ident(), d)
+
+
+@functools.lru_cache(maxsize=256)
+def _thread_strip(thread: int, d: int) -> _Strip:
+    floats, integers = np.empty((3, _STRIP_ROWS)), np.empty((2, _STRIP_ROWS), np.int64)
+    return _Strip(np.empty(d), np.empty((d, _STRIP_ROWS)), *floats, *integers)
 
 
 def _work_each(points: np.ndarray) -> int:
@@ -75,7 +81,7 @@ def gains(
         _add_gains(rows, start, stop, candidates, closest, worth, _strip(candidates.shape[1]), lowered, saved)
         return saved
 
-    return sum(workers.over_ranges(task, len(closest), 2 * _work_each(candidates))), lowered
+    return np.add.reduce(workers.over_ranges(task, len(closest), 2 * _work_each(candidates))), lowered
 
 
 @helper

@@ -13,9 +13,9 @@ from gpuclust.backends.cpu.tiles import Columns, Source, Tile, deep_score, score
 def gains(
     scanner: Scanner, candidates: np.ndarray, closest: np.ndarray, worth: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    framed = scanner.framed(candidates)
-    width = scanner.choose_width(framed, lambda probe, _: closest[probe] * scanner.source.lens.zoom**2)
-    columns = scanner.columns(candidates, framed, np.arange(len(candidates)), width)
+    width = scanner.choose_width(candidates, lambda probe, _: closest[probe] * scanner.source.lens.zoom**2)
+    columns = scanner.columns(len(candidates), width)
+    scanner.fill(columns, candidates)
     lowered = closest.copy()
 
     def task(start: int, stop: int, tile: Tile) -> np.ndarray:
@@ -23,7 +23,7 @@ def gains(
         _add_gains(scanner.source, np.arange(start, stop), columns, tile, worth, lowered, saved)
         return saved
 
-    return sum(scanner.scan(task, columns)), lowered
+    return np.add.reduce(scanner.scan(task, columns)), lowered
 
 
 @kernel

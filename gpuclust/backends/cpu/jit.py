@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numba
+import numba.extending
 
 # numba checks only a function's own file before reusing cached code, and so misses a changed helper
 # in another file. With this digest in its cache name, any change here gives fresh code.
@@ -14,10 +14,12 @@ _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdi
 
 
 def _compiler(**options: Any) -> Callable[[Any], Any]:
+    # With no runtime (`_nrt`) a loop cannot allocate, and threads do not fight over reference counts.
+    options.update(nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
+
     def decorate(function: Any) -> Any:
         function.__qualname__ += f"_{_DIGEST}"
-        # With no runtime (`_nrt`) a loop cannot allocate, and threads do not fight over reference counts.
-        return numba.njit(function, nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True, **options)
+        return numba.njit(function, **options)
 
     return decorate
 
@@ -26,6 +28,7 @@ kernel = _compiler(cache=True, fastmath=False)  # called from Python
 helper = _compiler(no_cpython_wrapper=True, forceinline=True, fastmath=False)  # called from compiled code only
 # For sums whose error bound holds in any order.
 unordered_helper = _compiler(no_cpython_wrapper=True, forceinline=True, fastmath={"reassoc", "contract", "nsz"})
+intrinsic: Callable[[Any], Any] = numba.extending.intrinsic  # its callers omit the first parameter
 
 
 @helper

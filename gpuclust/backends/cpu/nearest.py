@@ -14,7 +14,7 @@ from gpuclust.backends.cpu.bounds import distance_ceiling, distance_floor, dista
 from gpuclust.backends.cpu.jit import helper, kernel
 from gpuclust.backends.cpu.rows import RawRows, exact_distance, read_row
 from gpuclust.backends.cpu.scanner import Scanner
-from gpuclust.backends.cpu.simd import MARK_WIDTH, lowest_bit, mark_at_most
+from gpuclust.backends.cpu.simd import MARK_WIDTH, least_two, lowest_bit, mark_at_most
 from gpuclust.backends.cpu.tiles import Columns, Source, Tile, deep_score, score_tile
 
 GAP_SPENT = 0.5  # a partial scan may use up this share of a row's gap
@@ -37,30 +37,27 @@ class Drift(NamedTuple):
 
 
 class ScreenedTracker:
-    def __init__(self, scanner: Scanner, exclude: np.ndarray | None = None, scans_ahead: int = 8) -> None:
+    def __init__(self, scanner: Scanner, k: int, exclude: np.ndarray | None = None, scans_ahead: int = 8) -> None:
         self._scanner, n = scanner, scanner.n
         excluded = np.empty(0, np.int32) if exclude is None else exclude
         self._known = Known(np.full(n, -1, np.int32), np.empty(n), np.empty(n), excluded)
-        self._previous: np.ndarray | None = None
+        self._drift = Drift(np.full(k, np.inf), np.zeros(-(-k // MARK_WIDTH) + 1))
         self._scans, self._scans_ahead = 0, scans_ahead
-        self._width = scanner.d
+        self._columns = scanner.columns(k, scanner.d)
 
     def assign(self, centres: np.ndarray) -> np.ndarray:
-        scanner, known = self._scanner, self._known
-        moves = np.full(len(centres), np.inf)
-        if self._previous is not None:
-            _measure_moves(centres, self._previous, scanner.source.lens.zoom, moves)
-        self._previous = centres.copy()
-        order = (-moves).argsort()
-        drift = Drift(moves, np.concatenate([moves[order[::MARK_WIDTH]], [0.0]]))
-        framed = scanner.framed(centres)
+        scanner, known, drift, columns = self._scanner, self._known, self._drift, self._columns
+        if self._scans:
+            _measure_moves(centres, columns.points, scanner.source.lens.zoom, drift.by_centre)
         self._scans += 1
         if self._scans.bit_count() == 1:  # the centres change most at first
             rank = min(len(known.excluded), 1)
-            self._width = scanner.choose_width(
-                framed, lambda _, gaps: np.partition(gaps, rank, axis=1)[:, rank], self._scans_ahead
-            )
-        columns = scanner.columns(centres, framed, order, self._width)
+            width = scanner.choose_width(centres, lambda _, gaps: np.partition(gaps, rank)[:, rank], self._scans_ahead)
+            if width + 2 != columns.factor.shape[1]:
+                self._columns = columns = scanner.columns(len(centres), width)
+        columns.order[:] = drift.by_centre.argsort()[::-1]
+        drift.by_group[:-1] = drift.by_centre[columns.order[::MARK_WIDTH]]
+        scanner.fill(columns, centres)
 
         def task(start: int, stop: int, tile: Tile) -> None:
             needs, queue = np.empty((2, stop - start), np.int64)
@@ -161,19 +158,6 @@ def _queue_widest_first(needs: np.ndarray, start: int, offsets: np.ndarray, queu
     return waiting
 
 
-@helper
-def _least_two(scores: np.ndarray, marks: np.ndarray) -> tuple[int, float]:
-    """The position of the least score, and the next score up."""
-    least = mark_at_most(scores, -np.inf, marks)
-    second = mark_at_most(scores, least, marks)
-    at = count = 0
-    for word in range((len(scores) + 63) >> 6):
-        bits = marks[word]
-        at = 64 * word + lowest_bit(bits) if bits else at
-        count += (bits != 0) + (bits & (bits - np.uint64(1)) != 0)
-    return at, second if count == 1 else least
-
-
 @kernel
 def _exactly_nearer(rows: RawRows, i: int, value: np.ndarray, points: np.ndarray, a: int, b: int) -> bool:
     read_row(rows, i, value)
@@ -195,7 +179,7 @@ def _settle(
         best, low, high = known.labels[i], 0.0, known.upper[i]
         loaded = best < 0
         if loaded or decisive:
-            at, second = _least_two(scores, marks)
+            at, second = least_two(scores)
             if decisive:
                 high = distance_ceiling(scores[at], square, columns.factor[at, -1], lens, columns.slack)
                 others = distance_floor(second, square, lens, columns.slack)

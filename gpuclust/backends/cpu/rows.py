@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.cpu.jit import helper, kernel
+from gpuclust.backends.cpu.jit import greater, helper, kernel, lesser
 from gpuclust.backends.cpu.simd import element, laned_distance
 from gpuclust.backends.protocol import SHORT_ROW, Block, Kind
 
@@ -29,7 +29,7 @@ def read_cost(d: int) -> int:
 
 
 @helper
-def _from_float16(bits: int) -> float:
+def _from_float16(bits: int) -> np.float32:
     exponent, rest = bits & 0x7C00, bits & 0x7FFF
     bias = 224 if exponent == 0x7C00 else 112  # the larger one keeps infinity and NaN what they are
     normal = np.uint32((rest << 13) + (bias << 23)).view(np.float32)
@@ -92,16 +92,28 @@ def own_distances(
 
 
 @kernel
-def extent(rows: RawRows, start: int, stop: int, value: np.ndarray, columns: np.ndarray) -> float:
-    """Raise `columns` (float64 bits) to each column's largest magnitude, and return the faintest row's."""
+def extent(rows: RawRows, start: int, stop: int, value: np.ndarray, narrow: np.ndarray, columns: np.ndarray) -> float:
+    """Raise `columns` to each column's largest magnitude, and return the faintest row's.
+
+    Magnitudes are compared as their bits, which are ordered as the numbers are, with NaN on top.
+    `columns` holds float64 bits. `narrow` starts at zero, and gathers those of unscaled float32 rows.
+    """
     faintest = np.inf
     for i in range(start, stop):
-        read_row(rows, i, value)
-        largest = 0
-        for j in range(len(value)):
-            bits = np.float64(abs(value[j])).view(np.int64)  # ordered as the numbers are, with NaN on top
-            columns[j] = max(columns[j], bits)
-            largest = max(largest, bits)
-        if largest > 0:
-            faintest = min(faintest, np.int64(largest).view(np.float64))
+        if rows.kind == Kind.FLOAT32 and rows.scale[i] == 1:
+            raw, top = rows.raw[i], np.int32(0)
+            for j in range(len(value)):
+                word = np.int32(element(raw, j, np.int32) & 0x7FFFFFFF)
+                narrow[j], top = greater(narrow[j], word), greater(top, word)
+            largest = np.float64(np.int32(top).view(np.float32))
+        else:
+            read_row(rows, i, value)
+            most = np.int64(0)
+            for j in range(len(value)):
+                bits = np.float64(abs(value[j])).view(np.int64)
+                columns[j], most = greater(columns[j], bits), greater(most, bits)
+            largest = np.int64(most).view(np.float64)
+        faintest = lesser(largest, faintest) if largest > 0 else faintest
+    for j in range(len(value)):
+        columns[j] = greater(columns[j], np.float64(np.int32(narrow[j]).view(np.float32)).view(np.int64))
     return faintest

@@ -19,32 +19,29 @@ class Scanner:
         self.workers = workers
         self.n, self.d = block.values.shape
         lens, no_heads = bounds.lens_for(frame, block.kind), np.empty((0, 0), np.float32)
-        self.source = Source(raw_rows(block), lens, np.empty(self.n, np.float32), no_heads, SGEMM)
+        self.source = Source(raw_rows(block), lens, np.full(self.n, -1, np.float32), no_heads, SGEMM)
         budget = 0.4 * block.values.nbytes + 2**26
         self._widest = heads.widest(self.d, (budget if spare_bytes is None else min(budget, spare_bytes)) / self.n)
         self._axes = no_heads
         self._plain_work = self._forgone = 0.0
         self._tiles: dict[int, tuple[tuple[int, ...], Tile]] = {}
 
-    def framed(self, points: np.ndarray) -> np.ndarray:
-        framed = aligned_floats(*points.shape)
-        bounds.frame_points(points, self.source.lens, framed)
-        return framed
-
     def choose_width(
-        self, framed: np.ndarray, reach: Callable[[np.ndarray, np.ndarray], np.ndarray], scans: int = 1
+        self, points: np.ndarray, reach: Callable[[np.ndarray, np.ndarray], np.ndarray], scans: int = 1
     ) -> int:
         """The width for `scans` scans of these centres. `reach(rows, squared distances)` gives the rows' limits.
 
         The basis and the heads are each made only once the work they would have saved pays for them.
         """
         n, d = self.n, self.d
-        pairs = n * len(framed) * scans
+        pairs = n * len(points) * scans
         self._plain_work += pairs * d
-        if len(framed) < 32 or not self._widest or self._plain_work < 8 * heads.basis_cost(n, d, self._widest):
+        if len(points) < 32 or not self._widest or self._plain_work < 8 * heads.basis_cost(n, d, self._widest):
             return d
         if not self._axes.size:
             self._axes = heads.principal_axes(self._framed_rows(heads.spread(n, heads.basis_rows(n, d))), self._widest)
+        framed = np.empty(points.shape, np.float32)
+        bounds.frame_points(points, self.source.lens, framed)
         probe = heads.spread(n, heads.PROBE_ROWS)
         rates = heads.survival_rates(self._framed_rows(probe), framed, self._axes, lambda gaps: reach(probe, gaps))
         if not self.source.heads.size:
@@ -56,15 +53,19 @@ class Scanner:
             self.source = self.source._replace(heads=self._rotated_rows())
         return heads.cheapest_width(rates, d, self._axes.shape[1])[1]
 
-    def columns(self, points: np.ndarray, framed: np.ndarray, order: np.ndarray, width: int) -> Columns:
-        k, plain = len(points), width == self.d
-        leading = framed if plain else framed @ self._axes
-        factor = np.empty((k, width + 2), np.float32)
-        deep = aligned_floats(k, 0 if plain else leading.shape[1] - width + DEEP_ENDING)
-        slack = bounds.slack(self.d, leading.shape[1])
-        columns = Columns(points, framed, order, np.empty_like(order), factor, deep, slack)
-        fill_columns(leading, columns)
-        return columns
+    def columns(self, k: int, width: int) -> Columns:
+        """Room for k centres, for `fill` to fill."""
+        stored = self.d if width == self.d else self._axes.shape[1]
+        deep = aligned_floats(k, 0 if width == self.d else stored - width + DEEP_ENDING)
+        order, position, factor = np.arange(k), np.arange(k), np.empty((k, width + 2), np.float32)
+        points, framed = np.empty((k, self.d)), aligned_floats(k, self.d)
+        return Columns(points, framed, order, position, factor, deep, bounds.slack(self.d, stored))
+
+    def fill(self, columns: Columns, points: np.ndarray) -> None:
+        """Put these centres in `columns`, in its order."""
+        columns.points[:] = points
+        bounds.frame_points(columns.points, self.source.lens, columns.framed)
+        fill_columns(columns.framed @ self._axes if columns.deep.size else columns.framed, columns)
 
     def scan(self, task: Callable[[int, int, Tile], np.ndarray | None], columns: Columns) -> list:
         """The results of task(start, stop, tile) over all the rows."""

@@ -1,12 +1,15 @@
 """The few operations that numba will not vectorise by itself, as portable LLVM vector code."""
 
+import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+from gpuclust.backends.cpu.jit import intrinsic
 
 MARK_WIDTH = 8  # `mark_at_most` reads on to the end of a group of this many scores
 _LANES = 32  # partial sums of the exact distance
@@ -27,6 +30,14 @@ def _data(context: Any, builder: Any, array_type: Any, array: Any) -> tuple[Any,
 
 def _load_vector(builder: Any, pointer: Any, index: Any, vector: Any) -> Any:
     return builder.load(builder.gep(builder.bitcast(pointer, vector.as_pointer()), [index]), align=1)
+
+
+def _smaller(builder: Any, x: Any, y: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", x, y), x, y)
+
+
+def _groups(builder: Any, size: Any) -> Any:
+    return builder.udiv(builder.add(size, size.type(MARK_WIDTH - 1)), size.type(MARK_WIDTH))
 
 
 def _fold(builder: Any, vector: Any, combine: Any) -> Any:
@@ -114,16 +125,13 @@ def mark_at_most(_: Any, scores: Any, limit: Any, marks: Any) -> Any:
         vector, bits = ir.VectorType(ir.FloatType(), MARK_WIDTH), ir.IntType(MARK_WIDTH)
         first = builder.insert_element(vector(None), args[1], cgutils.int32_t(0))
         limits = builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, MARK_WIDTH)(None))
-        infinity = vector([float("inf")] * MARK_WIDTH)
-
-        def smaller(x: Any, y: Any) -> Any:
-            return builder.select(builder.fcmp_ordered("<", x, y), x, y)
+        infinity = vector([math.inf] * MARK_WIDTH)
+        smaller = partial(_smaller, builder)
 
         last_word = builder.udiv(builder.sub(size, size.type(1)), size.type(64))
         builder.store(ir.IntType(64)(0), builder.gep(words, [last_word]))  # it may be filled only in part
-        groups = builder.udiv(builder.add(size, size.type(MARK_WIDTH - 1)), size.type(MARK_WIDTH))
         least = cgutils.alloca_once_value(builder, infinity)
-        with cgutils.for_range(builder, groups) as loop:
+        with cgutils.for_range(builder, _groups(builder, size)) as loop:
             group = _load_vector(builder, source, loop.index, vector)
             marked = builder.fcmp_ordered("<=", group, limits)
             slot = builder.gep(builder.bitcast(words, bits.as_pointer()), [loop.index])
@@ -132,3 +140,36 @@ def mark_at_most(_: Any, scores: Any, limit: Any, marks: Any) -> Any:
         return _fold(builder, builder.load(least), smaller)
 
     return types.float32(scores, types.float32, marks), generate
+
+
+@intrinsic
+def least_two(_: Any, scores: Any) -> Any:
+    """The position of the least score, and the next score up. It reads whole groups, as `mark_at_most` does."""
+    result = types.Tuple((types.int32, types.float32))
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        source, size = _data(context, builder, scores, args[0])
+        vector, places = ir.VectorType(ir.FloatType(), MARK_WIDTH), ir.VectorType(cgutils.int32_t, MARK_WIDTH)
+        smaller, infinity, lanes = partial(_smaller, builder), vector([math.inf] * MARK_WIDTH), range(MARK_WIDTH)
+
+        def merge(left: list[Any], right: list[Any]) -> list[Any]:
+            """Each side is (least, its position, second), lane by lane."""
+            wins = builder.fcmp_ordered("<", right[0], left[0])
+            loser = builder.select(builder.fcmp_ordered(">", right[0], left[0]), right[0], left[0])
+            second = smaller(loser, left[2] if right[2] is None else smaller(left[2], right[2]))
+            return [smaller(right[0], left[0]), builder.select(wins, right[1], left[1]), second]
+
+        state = [cgutils.alloca_once_value(builder, start) for start in (infinity, places(None), infinity)]
+        here = cgutils.alloca_once_value(builder, places(list(lanes)))
+        with cgutils.for_range(builder, _groups(builder, size)) as loop:
+            group = [_load_vector(builder, source, loop.index, vector), builder.load(here), None]
+            for slot, value in zip(state, merge([builder.load(slot) for slot in state], group), strict=True):
+                builder.store(value, slot)
+            builder.store(builder.add(group[1], places([MARK_WIDTH] * MARK_WIDTH)), here)
+        best = [builder.load(slot) for slot in state]
+        for apart in (4, 2, 1):
+            swap = places([lane ^ apart for lane in lanes])
+            best = merge(best, [builder.shuffle_vector(part, part, swap) for part in best])
+        return context.make_tuple(builder, result, [builder.extract_element(part, cgutils.int32_t(0)) for part in best[1:]])
+
+    return result(scores), generate

@@ -6,12 +6,13 @@ import numpy as np
 
 from gpuclust.backends.cpu.blas import multiply_transposed
 from gpuclust.backends.cpu.bounds import Lens, frame_row, squared_length
-from gpuclust.backends.cpu.jit import helper, kernel
+from gpuclust.backends.cpu.jit import helper, kernel, unordered_helper
 from gpuclust.backends.cpu.rows import RawRows
 from gpuclust.backends.cpu.simd import MARK_WIDTH, aligned_floats, short_dot
 
 DEEP_ENDING = 8  # columns that follow the coordinates in a deep factor
 
+_FEW_COLUMNS = 16
 _SCORE_FLOATS = 1 << 19
 _FACTOR_FLOATS = 1 << 15
 _TILE_ROWS = (48, 512)  # fewer rows starve BLAS, and more leave the cache
@@ -22,7 +23,7 @@ class Source(NamedTuple):
 
     rows: RawRows
     lens: Lens
-    squares: np.ndarray  # the framed rows' squared lengths, set when a row first enters a plain tile
+    squares: np.ndarray  # the framed rows' squared lengths, negative until a row first enters a plain tile
     heads: np.ndarray  # their stored principal coordinates, if any
     sgemm: int
 
@@ -52,7 +53,7 @@ class Tile(NamedTuple):
 
 def empty_tile(columns: Columns) -> Tile:
     (k, d), width = columns.points.shape, columns.factor.shape[1]
-    wanted = max(_FACTOR_FLOATS // width, k // 2)  # BLAS repacks the columns for every tile
+    wanted = max(_FACTOR_FLOATS // width, 2 * k * (k > _FEW_COLUMNS))  # BLAS repacks the columns for every tile
     rows = min(max(min(_SCORE_FLOATS // k, wanted), _TILE_ROWS[0]), _TILE_ROWS[1])
     scores = aligned_floats(rows, k + -k % MARK_WIDTH + 16 * (k >= 256))  # a power-of-two stride thrashes the cache
     scores[:, k:] = np.inf
@@ -69,7 +70,29 @@ def score_tile(source: Source, members: np.ndarray, columns: Columns, count: int
             tile.factor[t, -1] = 1.0
     else:
         fill_plain_factor(source, members, tile.value, tile.factor)
-    multiply_transposed(source.sgemm, tile.factor[: len(members)], columns.factor[:count], tile.scores)
+    if count <= _FEW_COLUMNS and columns.factor.shape[1] >= 8 * count + 32:
+        _multiply_few(tile.factor[: len(members)], columns.factor[:count], tile.scores)
+    else:
+        multiply_transposed(source.sgemm, tile.factor[: len(members)], columns.factor[:count], tile.scores)
+
+
+@unordered_helper
+def _multiply_few(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    """`multiply_transposed` for so few columns that BLAS would spend most of its time repacking `a`."""
+    last = a.shape[1] - 2
+    for t in range(0, len(a), 2):  # two rows by four columns keep the multipliers busy
+        u = min(t + 1, len(a) - 1)
+        x, y = a[t], a[u]
+        for c0 in range(0, len(b), 4):
+            c1, c2, c3 = min(c0 + 1, len(b) - 1), min(c0 + 2, len(b) - 1), min(c0 + 3, len(b) - 1)
+            b0, b1, b2, b3 = b[c0], b[c1], b[c2], b[c3]
+            x0 = x1 = x2 = x3 = y0 = y1 = y2 = y3 = np.float32(0)
+            for j in range(last):
+                x0, x1, x2, x3 = x0 + x[j] * b0[j], x1 + x[j] * b1[j], x2 + x[j] * b2[j], x3 + x[j] * b3[j]
+                y0, y1, y2, y3 = y0 + y[j] * b0[j], y1 + y[j] * b1[j], y2 + y[j] * b2[j], y3 + y[j] * b3[j]
+            for c, from_x, from_y in ((c0, x0, y0), (c1, x1, y1), (c2, x2, y2), (c3, x3, y3)):
+                out[t, c] = from_x + x[last] * b[c, last] + b[c, last + 1]
+                out[u, c] = from_y + y[last] * b[c, last] + b[c, last + 1]
 
 
 @helper
@@ -83,7 +106,8 @@ def fill_plain_factor(source: Source, members: np.ndarray, value: np.ndarray, fa
     d = len(value)
     for t, i in enumerate(members):
         frame_row(source.rows, i, source.lens, value, factor[t])
-        source.squares[i] = squared_length(factor[t][:d])
+        if source.squares[i] < 0:
+            source.squares[i] = squared_length(factor[t][:d])
         factor[t, d], factor[t, d + 1] = 0.0, 1.0
 
 

@@ -82,8 +82,8 @@ class CudaBackend:
             strip = cupy.empty(target.shape, out.dtype)
             tiles = -(-len(target) // _DISTANCE_TILE) * -(-m // _DISTANCE_TILE)
             kernels.launch(
-                "distances", tiles * _DISTANCE_THREADS, part.values, part.scale, len(target), y.values, y.scale, m, d, p,
-                strip, block=_DISTANCE_THREADS,
+                "distances", tiles * _DISTANCE_THREADS, part.values, part.scale, len(target), y.values, y.scale, m,
+                d, p, strip, block=_DISTANCE_THREADS,
             )  # fmt: skip
             strip.get(out=target)
 

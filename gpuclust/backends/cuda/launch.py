@@ -28,7 +28,7 @@ class Kernels:
         self._file, self._options = file, sources.options(kind, **defines)
 
     def launch(self, name: str, threads: int, *args: Any, block: int = 256, shared_bytes: int = 0) -> None:
-        """Run at least `threads` threads. CuPy sends an int as 64 bits and a float as a double, as the kernels expect."""
+        """Run at least `threads` threads. CuPy sends an int as 64 bits and a float as a double."""
         function = _function(cupy.cuda.Device().id, self._file, name, self._options)
         if shared_bytes and shared_bytes > function.max_dynamic_shared_size_bytes:
             function.max_dynamic_shared_size_bytes = shared_bytes
