@@ -6,8 +6,7 @@ from gpuclust.backends.cpu.bounds import score_limit
 from gpuclust.backends.cpu.jit import kernel
 from gpuclust.backends.cpu.rows import exact_distance, read_row
 from gpuclust.backends.cpu.scanner import Scanner
-from gpuclust.backends.cpu.simd import lowest_bit, mark_at_most
-from gpuclust.backends.cpu.tiles import Columns, Source, Tile, deep_score, score_tile
+from gpuclust.backends.cpu.tiles import Columns, Source, Tile, list_survivors, score_tile
 
 
 def gains(
@@ -41,20 +40,13 @@ def _add_gains(
         members = queue[first : first + len(tile.scores)]
         score_tile(source, members, columns, count, tile)
         for t, i in enumerate(members):
-            before, loaded = closest[i], False
+            before = closest[i]
             limit = score_limit(np.sqrt(before) * lens.zoom, source.squares[i], lens, columns.slack)
-            mark_at_most(tile.scores[t][:count], limit, tile.marks)
-            for word in range((count + 63) >> 6):
-                bits = tile.marks[word]
-                while bits:
-                    candidate = 64 * word + lowest_bit(bits)
-                    bits &= bits - np.uint64(1)
-                    if deep_score(tile, t, columns, candidate) > limit:
-                        continue
-                    if not loaded:
-                        read_row(source.rows, i, tile.value)
-                        loaded = True
-                    distance = exact_distance(tile.value, columns.points[candidate])
-                    if distance < before:
-                        saved[candidate] += int((before - distance) * worth[i])
-                        closest[i] = min(closest[i], distance)
+            found = list_survivors(tile, t, columns, count, limit)[0]
+            if found:
+                read_row(source.rows, i, tile.value)
+            for candidate in tile.survivors[:found]:
+                distance = exact_distance(tile.value, columns.points[candidate])
+                if distance < before:
+                    saved[candidate] += int((before - distance) * worth[i])
+                    closest[i] = min(closest[i], distance)

@@ -14,8 +14,8 @@ from gpuclust.backends.cpu.bounds import distance_ceiling, distance_floor, dista
 from gpuclust.backends.cpu.jit import helper, kernel
 from gpuclust.backends.cpu.rows import RawRows, exact_distance, read_row
 from gpuclust.backends.cpu.scanner import Scanner
-from gpuclust.backends.cpu.simd import MARK_WIDTH, least_two, lowest_bit, mark_at_most
-from gpuclust.backends.cpu.tiles import Columns, Source, Tile, deep_score, score_tile
+from gpuclust.backends.cpu.simd import MARK_WIDTH, least_two
+from gpuclust.backends.cpu.tiles import Columns, Source, Tile, list_survivors, score_tile
 
 GAP_SPENT = 0.5  # a partial scan may use up this share of a row's gap
 
@@ -159,7 +159,7 @@ def _queue_widest_first(needs: np.ndarray, start: int, offsets: np.ndarray, queu
 
 
 @kernel
-def _exactly_nearer(rows: RawRows, i: int, value: np.ndarray, points: np.ndarray, a: int, b: int) -> bool:
+def _nearer(rows: RawRows, i: int, value: np.ndarray, points: np.ndarray, a: int, b: int) -> bool:
     read_row(rows, i, value)
     to_a, to_b = exact_distance(value, points[a]), exact_distance(value, points[b])
     return to_a < to_b or (to_a == to_b and a < b)
@@ -170,7 +170,7 @@ def _settle(
     source: Source, members: np.ndarray, tile: Tile, columns: Columns, count: int, unscanned_drift: float, known: Known
 ) -> None:
     """Recheck the centres whose scores do not rule them out: in float32, and exactly if that is too close to call."""
-    rows, lens, marks = source.rows, source.lens, tile.marks
+    rows, lens = source.rows, source.lens
     decisive = columns.deep.shape[1] == 0 and count >= len(columns.order)  # the scores alone settle most rows
     for t, i in enumerate(members):
         scores, square = tile.scores[t][:count], source.squares[i]
@@ -193,31 +193,24 @@ def _settle(
             scores[columns.position[best]] = np.inf
         others = known.lower[i] - unscanned_drift if count < len(columns.order) else np.inf
         limit = score_limit(high, square, lens, columns.slack)
-        least_unchecked = mark_at_most(scores, limit, marks)
+        found, least_unchecked = list_survivors(tile, t, columns, count, limit)
 
-        for word in range((count + 63) >> 6):
-            bits = marks[word]
-            while bits:
-                at = 64 * word + lowest_bit(bits)
-                bits &= bits - np.uint64(1)
-                score = deep_score(tile, t, columns, at) if scores[at] <= limit else scores[at]  # the limit falls
-                if score > limit:
-                    least_unchecked = min(least_unchecked, score)
-                    continue
-                if not loaded:
-                    frame_row(rows, i, lens, tile.value, tile.framed)
-                    low, high = distance_range(tile.framed, square, columns.framed[best], lens)
-                    loaded = True
-                rival = columns.order[at]
-                rival_low, rival_high = distance_range(tile.framed, square, columns.framed[rival], lens)
-                if rival_high < low or (
-                    rival_low <= high and _exactly_nearer(rows, i, tile.value, columns.points, rival, best)
-                ):
-                    others = min(others, low)
-                    best, low, high = rival, rival_low, rival_high
-                    limit = score_limit(high, square, lens, columns.slack)
-                else:
-                    others = min(others, rival_low)
+        for at in tile.survivors[:found]:
+            if scores[at] > limit:  # a nearer centre has turned up since
+                least_unchecked = min(least_unchecked, scores[at])
+                continue
+            if not loaded:
+                frame_row(rows, i, lens, tile.value, tile.framed)
+                low, high = distance_range(tile.framed, square, columns.framed[best], lens)
+                loaded = True
+            rival = columns.order[at]
+            rival_low, rival_high = distance_range(tile.framed, square, columns.framed[rival], lens)
+            if rival_high < low or (rival_low <= high and _nearer(rows, i, tile.value, columns.points, rival, best)):
+                others = min(others, low)
+                best, low, high = rival, rival_low, rival_high
+                limit = score_limit(high, square, lens, columns.slack)
+            else:
+                others = min(others, rival_low)
 
         others = min(others, distance_floor(least_unchecked, square, lens, columns.slack))
         known.labels[i], known.upper[i], known.lower[i] = best, high, max(others, low)

@@ -72,6 +72,11 @@ def lowest_bit(_: Any, word: Any) -> Any:
 
 
 @intrinsic
+def count_bits(_: Any, word: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@intrinsic
 def short_dot(_: Any, a: Any, b: Any) -> Any:
     """The float32 dot product of contiguous vectors of 16m + 8 elements. It needs no loop for remainders."""
 

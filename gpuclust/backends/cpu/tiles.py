@@ -6,14 +6,14 @@ import numpy as np
 
 from gpuclust.backends.cpu.blas import multiply_transposed
 from gpuclust.backends.cpu.bounds import Lens, frame_row, squared_length
-from gpuclust.backends.cpu.jit import helper, kernel, unordered_helper
+from gpuclust.backends.cpu.jit import helper, kernel, lesser, unordered_helper
 from gpuclust.backends.cpu.rows import RawRows
-from gpuclust.backends.cpu.simd import MARK_WIDTH, aligned_floats, short_dot
+from gpuclust.backends.cpu.simd import MARK_WIDTH, aligned_floats, count_bits, lowest_bit, mark_at_most, short_dot
 
 DEEP_ENDING = 8  # columns that follow the coordinates in a deep factor
 
 _FEW_COLUMNS = 16
-_SCORE_FLOATS = 1 << 19
+_SCORE_FLOATS = 1 << 18
 _FACTOR_FLOATS = 1 << 15
 _TILE_ROWS = (48, 512)  # fewer rows starve BLAS, and more leave the cache
 
@@ -47,6 +47,7 @@ class Tile(NamedTuple):
     deep: np.ndarray
     scores: np.ndarray
     marks: np.ndarray  # a bit for each column
+    survivors: np.ndarray
     value: np.ndarray  # one row in float64
     framed: np.ndarray  # one row in the frame
 
@@ -58,7 +59,8 @@ def empty_tile(columns: Columns) -> Tile:
     scores = aligned_floats(rows, k + -k % MARK_WIDTH + 16 * (k >= 256))  # a power-of-two stride thrashes the cache
     scores[:, k:] = np.inf
     factor, deep = aligned_floats(rows, width), aligned_floats(rows, columns.deep.shape[1])
-    return Tile(factor, deep, scores, np.empty(k // 64 + 1, np.uint64), np.empty(d), aligned_floats(1, d)[0])
+    marks, survivors = np.empty(k // 64 + 1, np.uint64), np.empty(k + 4, np.uint32)
+    return Tile(factor, deep, scores, marks, survivors, np.empty(d), aligned_floats(1, d)[0])
 
 
 @kernel
@@ -96,9 +98,34 @@ def _multiply_few(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
 
 
 @helper
-def deep_score(tile: Tile, t: int, columns: Columns, at: int) -> float:
-    score = tile.scores[t, at]
-    return score + short_dot(tile.deep[t], columns.deep[at]) if columns.deep.shape[1] else score
+def list_survivors(tile: Tile, t: int, columns: Columns, count: int, limit: float) -> tuple[int, float]:
+    """Put in `tile.survivors` the positions where row t's score, then its deep score, is within `limit`.
+
+    Returns how many there are, and the least score among the rest. The loops avoid branching on
+    scores, which no processor could predict.
+    """
+    scores, survivors = tile.scores[t], tile.survivors
+    least = mark_at_most(scores[:count], limit, tile.marks)
+    found = 0
+    for word in range((count + 63) >> 6):
+        bits, end = tile.marks[word], found
+        found += count_bits(bits)
+        while True:
+            for _ in range(4):  # may write past `found`, where nothing reads
+                survivors[np.uint64(end)] = 64 * word + lowest_bit(bits)
+                bits &= bits - np.uint64(1)
+                end += 1
+            if not bits:
+                break
+    if columns.deep.shape[1] == 0:
+        return found, least
+    kept, deep = np.uint64(0), tile.deep[t]
+    for at in survivors[:found]:
+        score = scores[at] + short_dot(deep, columns.deep[at])
+        scores[at], survivors[kept] = score, at
+        kept += np.uint64(score <= limit)
+        least = lesser(least, score if score > limit else np.float32(np.inf))
+    return np.int64(kept), least
 
 
 @kernel
