@@ -62,6 +62,14 @@ def test_many_cpu_tiles(metric):
         np.testing.assert_allclose(gc.pairwise_distances(X, Y, metric, device="cpu"), expected, rtol=1e-6)
 
 
+@pytest.mark.parametrize("metric", ["sqeuclidean", "cosine"])
+def test_float32_products_among_mostly_distant_rows(metric):
+    X = rng(5).normal(size=(600, 300))
+    X[300:400] = X[100:200] + 10 ** rng(6).uniform(-6, 0.3, (100, 1)) * X[300:400]
+    X = X.astype(np.float32)
+    np.testing.assert_allclose(gc.pairwise_distances(X, metric=metric, device="cpu"), reference(X, X, metric), 1e-5)
+
+
 @pytest.mark.parametrize("scale", [1e-42, 1e-25, 1e30])
 def test_results_beyond_float32_come_as_float64(device, scale):
     X = (rng(6).normal(size=(9, 20)) * scale).astype(np.float32)

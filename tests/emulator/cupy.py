@@ -61,6 +61,9 @@ class MemoryPool:
     def free_bytes(self):
         return 0
 
+    def free_all_blocks(self):
+        """Nothing is cached."""
+
 
 def get_default_memory_pool():
     return MemoryPool()

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.cpu.jit import greater, helper, kernel, lesser
+from gpuclust.backends.cpu.jit import greater, helper, kernel
 from gpuclust.backends.cpu.rows import RawRows, exact_distance, read_cost, read_row
+from gpuclust.backends.cpu.simd import larger, smaller
 from gpuclust.backends.cpu.threads import Workers
 from gpuclust.backends.protocol import SHORT_ROW
 
 _STRIP_ROWS = 256
-_MOST_TERMS = 400  # k * (d + 2), beyond which the matrix product wins
+_MOST_TERMS = 800  # k * (d + 2), beyond which the matrix product wins
 _UP, _DOWN, _UNDERFLOW = 1 + 1e-9, 1 - 1e-9, 1e-150  # these keep the bounds safe from rounding
 
 
@@ -39,8 +40,8 @@ def _strip(d: int) -> _Strip:
 
 @functools.lru_cache(maxsize=256)
 def _thread_strip(thread: int, d: int) -> _Strip:
-    floats, integers = np.empty((3, _STRIP_ROWS)), np.empty((2, _STRIP_ROWS), np.int64)
-    return _Strip(np.empty(d), np.empty((d, _STRIP_ROWS)), *floats, *integers)
+    floats, members = np.empty((4, _STRIP_ROWS)), np.empty(_STRIP_ROWS, np.int64)
+    return _Strip(np.empty(d), np.empty((d, _STRIP_ROWS)), *floats, members)
 
 
 def _work_each(points: np.ndarray) -> int:
@@ -94,11 +95,14 @@ def _place(strip: _Strip, t: int) -> None:
 def _measure(strip: _Strip, count: int, point: np.ndarray) -> None:
     """The exact distances from the strip's rows to one point."""
     distances = strip.distances
-    distances[:count] = 0.0
-    for j, coordinate in enumerate(point):
-        along = strip.coordinates[j]
+    done = 2 - len(point) % 2  # one or two columns start the sums, and the rest follow in pairs
+    x, y, a, b = strip.coordinates[0], strip.coordinates[done - 1], point[0], point[done - 1]
+    for t in range(count):
+        distances[t] = (x[t] - a) ** 2 + ((y[t] - b) ** 2 if done == 2 else 0.0)
+    for j in range(done, len(point), 2):
+        x, y, a, b = strip.coordinates[j], strip.coordinates[j + 1], point[j], point[j + 1]
         for t in range(count):
-            distances[t] += (along[t] - coordinate) * (along[t] - coordinate)
+            distances[t] = distances[t] + (x[t] - a) ** 2 + (y[t] - b) ** 2
 
 
 @kernel
@@ -140,21 +144,18 @@ def _assign(
         for t in range(count):
             read_row(rows, strip.members[t], strip.value)
             _place(strip, t)
-            best[t] = second[t] = np.inf
+            best[t], second[t], nearest[t] = np.inf, np.inf, 0.0
         for c in range(len(centres)):
             _measure(strip, count, centres[c])
+            for t in range(count):  # two loops, because one that writes all three does not vectorise
+                nearest[t] = larger(nearest[t], np.float64(c) if distances[t] < best[t] else 0.0)
             for t in range(count):
-                distance, least, label = distances[t], best[t], nearest[t]
-                second[t] = lesser(second[t], greater(least, distance))
-                best[t] = lesser(least, distance)
-                nearest[t] = c if distance < least else label
+                second[t] = smaller(second[t], larger(best[t], distances[t]))
+                best[t] = smaller(best[t], distances[t])
         for t in range(count):
-            i = strip.members[t]
-            labels[i], bounds[i, 0], bounds[i, 1] = (
-                nearest[t],
-                np.sqrt(best[t]) * _UP + _UNDERFLOW,
-                np.sqrt(second[t]) * _DOWN,
-            )
+            best[t], second[t] = np.sqrt(best[t]) * _UP + _UNDERFLOW, np.sqrt(second[t]) * _DOWN
+        for t, i in enumerate(strip.members[:count]):
+            labels[i], bounds[i, 0], bounds[i, 1] = nearest[t], best[t], second[t]
 
 
 @kernel
@@ -182,4 +183,4 @@ def _add_gains(
                 total += int(greater(before[t] - strip.distances[t], 0.0) * value[t])
             saved[c] += total
             for t in range(count):
-                after[t] = lesser(after[t], strip.distances[t])
+                after[t] = smaller(after[t], strip.distances[t])

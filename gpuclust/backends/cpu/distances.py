@@ -1,17 +1,15 @@
-"""Dense blocks of distances, computed in float64 tiles."""
+"""Dense blocks of distances, computed tile by tile."""
 
 import math
 
 import numpy as np
 
-from gpuclust.backends.cpu.jit import greater, helper, kernel, unordered_helper
-from gpuclust.backends.cpu.rows import exact_distance, raw_rows, take
+from gpuclust.backends.cpu.jit import helper, kernel, unordered_helper
+from gpuclust.backends.cpu.products import finish_squares, product_tile
+from gpuclust.backends.cpu.rows import raw_rows, take
+from gpuclust.backends.cpu.simd import larger
 from gpuclust.backends.cpu.threads import Workers
 from gpuclust.backends.protocol import SHORT_ROW, Block, Formula
-
-# |x|^2 + |y|^2 - 2x.y is off by at most about 2d * 2**-53 of |x|^2 + |y|^2. A result under this share
-# of that sum has lost too many digits, and is computed again from direct differences.
-_CANCELLATION = 1e-4
 
 
 def distances(x: Block, y: Block, formula: Formula, p: float, out: np.ndarray, workers: Workers) -> None:
@@ -31,11 +29,11 @@ def distances(x: Block, y: Block, formula: Formula, p: float, out: np.ndarray, w
         for i, j in corners[first:last]:
             left, right = values(x, i), values(y, j)
             if by_product:
-                tile = _by_product(left, right, formula)
+                tile = product_tile(left, right, formula, out.dtype)
             else:
                 tile = np.empty((len(left), len(right)))
                 _directly(left, right, np.ascontiguousarray(right.T), int(formula), p, tile)
-            if symmetric and i == j:
+            if by_product and symmetric and i == j:
                 tile = np.minimum(tile, tile.T)  # BLAS may round the two halves differently
             out[i : i + side, j : j + side] = tile
             if symmetric and i != j:
@@ -45,51 +43,11 @@ def distances(x: Block, y: Block, formula: Formula, p: float, out: np.ndarray, w
     workers.over_ranges(task, len(corners), min(side, n) * min(side, m) * (d * term_cost + 64))
 
 
-def _by_product(left: np.ndarray, right: np.ndarray, formula: Formula) -> np.ndarray:
-    origin = left[:32].mean(axis=0)
-    a, b = left - origin, right - origin
-    tile = a @ b.T
-    _finish_product(left, right, np.einsum("ij,ij->i", a, a), np.einsum("ij,ij->i", b, b), int(formula), tile)
-    return tile
-
-
-@helper
-def _finish_squares(squares: np.ndarray, formula: int) -> None:
-    if formula == Formula.EUCLIDEAN:
-        for j in range(len(squares)):
-            squares[j] = np.sqrt(squares[j])
-    elif formula == Formula.HALF_SQEUCLIDEAN:
-        for j in range(len(squares)):
-            squares[j] = min(squares[j] / 2, 2.0)
-
-
-@kernel
-def _finish_product(
-    left: np.ndarray,
-    right: np.ndarray,
-    left_squares: np.ndarray,
-    right_squares: np.ndarray,
-    formula: int,
-    tile: np.ndarray,
-) -> None:
-    for i in range(len(left)):
-        row, doubtful = tile[i], False
-        for j in range(len(row)):
-            both = left_squares[i] + right_squares[j]
-            row[j] = both - 2 * row[j]
-            doubtful |= row[j] <= _CANCELLATION * both
-        if doubtful:
-            for j in range(len(row)):
-                if row[j] <= _CANCELLATION * (left_squares[i] + right_squares[j]):
-                    row[j] = exact_distance(left[i], right[j])
-        _finish_squares(row, formula)
-
-
 @helper
 def _minkowski(a: np.ndarray, b: np.ndarray, p: float) -> float:
     largest = 0.0
     for j in range(len(a)):
-        largest = greater(largest, abs(a[j] - b[j]))
+        largest = larger(largest, abs(a[j] - b[j]))
     if largest == 0:
         return 0.0
     total = 0.0
@@ -128,7 +86,7 @@ def _directly(
                     row[j] += abs(a - column[j])
             elif formula == Formula.CHEBYSHEV:
                 for j in range(len(row)):
-                    row[j] = greater(row[j], abs(a - column[j]))
+                    row[j] = larger(row[j], abs(a - column[j]))
             elif formula == Formula.HAMMING:
                 for j in range(len(row)):
                     row[j] += 1.0 if a != column[j] else 0.0
@@ -138,4 +96,4 @@ def _directly(
         if formula == Formula.HAMMING:
             for j in range(len(row)):
                 row[j] /= d
-        _finish_squares(row, formula)
+        finish_squares(row, formula)

@@ -17,6 +17,7 @@ from gpuclust.backends.cpu.scanner import Scanner
 from gpuclust.backends.cpu.simd import MARK_WIDTH, least_two
 from gpuclust.backends.cpu.tiles import Columns, Source, Tile, list_survivors, score_tile
 
+SHORT_SCAN = 4096  # multiply-adds a row
 GAP_SPENT = 0.5  # a partial scan may use up this share of a row's gap
 
 
@@ -119,6 +120,7 @@ def _plan(
     """Find how many groups of columns each row must scan."""
     everything, fastest = len(drift.by_group) - 1, drift.by_group[0]
     plain, typical = columns.deep.shape[1] == 0, drift.by_group[everything // 2]
+    short = plain and columns.factor.size < SHORT_SCAN  # cheaper whole, when the scores alone decide
     moved = _groups_beyond(drift.by_group, 0.0)
     for t in range(len(needs)):
         i = start + t
@@ -127,7 +129,7 @@ def _plan(
             upper, own_moved = known.upper[i] + drift.by_centre[own], drift.by_centre[own] > 0
             # The head screen needs a tight bound to prune by. A plain product finds its own, so there
             # it is worth reading the row only if that is likely to spare half of a long scan.
-            useful = not plain or (everything > 4 and known.lower[i] - known.upper[i] > typical / GAP_SPENT)
+            useful = not plain or (not short and known.lower[i] - known.upper[i] > typical / GAP_SPENT)
             if own_moved and useful and known.lower[i] - upper <= fastest:
                 frame_row(source.rows, i, source.lens, tile.value, tile.framed)
                 upper = distance_range(tile.framed, source.squares[i], columns.framed[own], source.lens)[1]
@@ -136,6 +138,8 @@ def _plan(
             if gap > fastest or moved == 0:
                 known.lower[i] -= fastest
                 need = 0
+            elif short:
+                need = everything
             elif gap > 0:
                 need = _groups_beyond(drift.by_group, gap * GAP_SPENT)
             elif not own_moved:

@@ -32,7 +32,7 @@ def _load_vector(builder: Any, pointer: Any, index: Any, vector: Any) -> Any:
     return builder.load(builder.gep(builder.bitcast(pointer, vector.as_pointer()), [index]), align=1)
 
 
-def _smaller(builder: Any, x: Any, y: Any) -> Any:
+def _lane_min(builder: Any, x: Any, y: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", x, y), x, y)
 
 
@@ -74,6 +74,23 @@ def lowest_bit(_: Any, word: Any) -> Any:
 @intrinsic
 def count_bits(_: Any, word: Any) -> Any:
     return types.int64(types.uint64), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+def _extreme(name: str) -> Any:
+    """The min or max of two float64s that are not NaN. Unlike a comparison, it never becomes a slow masked store."""
+
+    def define(_: Any, a: Any, b: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            double = ir.DoubleType()
+            function = builder.module.declare_intrinsic(name, [double], ir.FunctionType(double, [double, double]))
+            return builder.call(function, args, fastmath=["nnan"])
+
+        return types.float64(types.float64, types.float64), generate
+
+    return intrinsic(define)
+
+
+smaller, larger = _extreme("llvm.minnum"), _extreme("llvm.maxnum")
 
 
 @intrinsic
@@ -131,7 +148,7 @@ def mark_at_most(_: Any, scores: Any, limit: Any, marks: Any) -> Any:
         first = builder.insert_element(vector(None), args[1], cgutils.int32_t(0))
         limits = builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, MARK_WIDTH)(None))
         infinity = vector([math.inf] * MARK_WIDTH)
-        smaller = partial(_smaller, builder)
+        lane_min = partial(_lane_min, builder)
 
         last_word = builder.udiv(builder.sub(size, size.type(1)), size.type(64))
         builder.store(ir.IntType(64)(0), builder.gep(words, [last_word]))  # it may be filled only in part
@@ -141,8 +158,8 @@ def mark_at_most(_: Any, scores: Any, limit: Any, marks: Any) -> Any:
             marked = builder.fcmp_ordered("<=", group, limits)
             slot = builder.gep(builder.bitcast(words, bits.as_pointer()), [loop.index])
             builder.store(builder.bitcast(marked, bits), slot)
-            builder.store(smaller(builder.select(marked, infinity, group), builder.load(least)), least)
-        return _fold(builder, builder.load(least), smaller)
+            builder.store(lane_min(builder.select(marked, infinity, group), builder.load(least)), least)
+        return _fold(builder, builder.load(least), lane_min)
 
     return types.float32(scores, types.float32, marks), generate
 
@@ -155,14 +172,14 @@ def least_two(_: Any, scores: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         source, size = _data(context, builder, scores, args[0])
         vector, places = ir.VectorType(ir.FloatType(), MARK_WIDTH), ir.VectorType(cgutils.int32_t, MARK_WIDTH)
-        smaller, infinity, lanes = partial(_smaller, builder), vector([math.inf] * MARK_WIDTH), range(MARK_WIDTH)
+        lane_min, infinity, lanes = partial(_lane_min, builder), vector([math.inf] * MARK_WIDTH), range(MARK_WIDTH)
 
         def merge(left: list[Any], right: list[Any]) -> list[Any]:
             """Each side is (least, its position, second), lane by lane."""
             wins = builder.fcmp_ordered("<", right[0], left[0])
             loser = builder.select(builder.fcmp_ordered(">", right[0], left[0]), right[0], left[0])
-            second = smaller(loser, left[2] if right[2] is None else smaller(left[2], right[2]))
-            return [smaller(right[0], left[0]), builder.select(wins, right[1], left[1]), second]
+            second = lane_min(loser, left[2] if right[2] is None else lane_min(left[2], right[2]))
+            return [lane_min(right[0], left[0]), builder.select(wins, right[1], left[1]), second]
 
         state = [cgutils.alloca_once_value(builder, start) for start in (infinity, places(None), infinity)]
         here = cgutils.alloca_once_value(builder, places(list(lanes)))
@@ -175,6 +192,8 @@ def least_two(_: Any, scores: Any) -> Any:
         for apart in (4, 2, 1):
             swap = places([lane ^ apart for lane in lanes])
             best = merge(best, [builder.shuffle_vector(part, part, swap) for part in best])
-        return context.make_tuple(builder, result, [builder.extract_element(part, cgutils.int32_t(0)) for part in best[1:]])
+        return context.make_tuple(
+            builder, result, [builder.extract_element(part, cgutils.int32_t(0)) for part in best[1:]]
+        )
 
     return result(scores), generate

@@ -13,7 +13,7 @@ from gpuclust.backends.cpu.simd import MARK_WIDTH, aligned_floats, count_bits, l
 DEEP_ENDING = 8  # columns that follow the coordinates in a deep factor
 
 _FEW_COLUMNS = 16
-_SCORE_FLOATS = 1 << 18
+_SCORE_FLOATS = 1 << 19
 _FACTOR_FLOATS = 1 << 15
 _TILE_ROWS = (48, 512)  # fewer rows starve BLAS, and more leave the cache
 

@@ -1,0 +1,80 @@
+"""Times gpuclust beside its peers in one run, and prints the ratios as a table."""
+
+import time
+from pathlib import Path
+
+import pytest
+
+HEADER = ["| Work | gpuclust | Compared with | Result | Target |", "|---|---|---|---|---|"]
+_ROWS = pytest.StashKey[list]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--toy", action="store_true", help="tiny sizes, to try the benchmarks out")
+    parser.addoption("--emulate", action="store_true", help="run the GPU benchmarks on the emulator")
+    parser.addoption("--table", type=Path, help="also write the table of results to this file")
+
+
+def pytest_configure(config):
+    config.stash[_ROWS] = []
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    terminalreporter.write_line("\n" + "\n".join(HEADER + config.stash[_ROWS]))
+
+
+@pytest.fixture
+def toy(request):
+    return request.config.getoption("--toy")
+
+
+@pytest.fixture
+def report(request):
+    """Add a row to the table. A missed target is reported, and only a wrong answer fails."""
+
+    def add(work, ours, other, result, target="", met=True):
+        rows = request.config.stash[_ROWS]
+        rows.append(f"| {work} | {ours} | {other} | {result} | {target}{'' if met else ', **missed**'} |")
+        if path := request.config.getoption("--table"):  # at once, so that a run cut short keeps its rows
+            path.write_text("\n".join(HEADER + rows) + "\n")
+
+    return add
+
+
+def format_seconds(seconds):
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
+
+
+def _rounds(seconds):
+    return 25 if seconds < 0.1 else 3
+
+
+@pytest.fixture
+def race(benchmark, report):
+    """race(work, ours, {peer's name: (function, target ratio or None)}) gives our result and the peers'.
+
+    Each side's time is its best run, after one to warm up. A peer that takes over 5 s runs once.
+    """
+
+    def timed(function):
+        started = time.perf_counter()
+        result = function()
+        return time.perf_counter() - started, result
+
+    def run(work, ours, peers):
+        ours()
+        result = benchmark.pedantic(ours, rounds=_rounds(timed(ours)[0]))
+        best, results = benchmark.stats.stats.min, {}
+        for name, (peer, target) in peers.items():
+            seconds, results[name] = timed(peer)
+            if seconds < 5 or name.startswith("flashlib"):  # its first run compiles and tunes kernels
+                seconds = min(timed(peer)[0] for _ in range(_rounds(seconds)))
+            ratio = benchmark.extra_info[name] = seconds / best
+            goal = (f"{target}x", ratio >= target) if target else ()
+            report(work, format_seconds(best), f"{name}, {format_seconds(seconds)}", f"{ratio:.2f}x", *goal)
+            time.sleep(0.2)  # lets the peer's spinning threads go to sleep
+        if not peers:
+            report(work, format_seconds(best), "no peer is installed", "")
+        return result, results
+
+    return run
