@@ -62,9 +62,16 @@ def race(benchmark, report):
         return time.perf_counter() - started, result
 
     def run(work, ours, peers):
+        time.sleep(0.2)  # lets the threads that spin after a BLAS call go to sleep
         ours()
-        result = benchmark.pedantic(ours, rounds=_rounds(timed(ours)[0]))
-        best, results = benchmark.stats.stats.min, {}
+        times, latest, results = [], [], {}
+
+        def once():
+            seconds, *latest[:] = timed(ours)
+            times.append(seconds)
+
+        benchmark.pedantic(once, rounds=_rounds(timed(ours)[0]))
+        best, (result,) = min(times), latest
         for name, (peer, target) in peers.items():
             seconds, results[name] = timed(peer)
             if seconds < 5 or name.startswith("flashlib"):  # its first run compiles and tunes kernels
@@ -72,7 +79,7 @@ def race(benchmark, report):
             ratio = benchmark.extra_info[name] = seconds / best
             goal = (f"{target}x", ratio >= target) if target else ()
             report(work, format_seconds(best), f"{name}, {format_seconds(seconds)}", f"{ratio:.2f}x", *goal)
-            time.sleep(0.2)  # lets the peer's spinning threads go to sleep
+            time.sleep(0.2)
         if not peers:
             report(work, format_seconds(best), "no peer is installed", "")
         return result, results

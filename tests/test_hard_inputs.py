@@ -6,6 +6,8 @@ import pytest
 import gpuclust as gc
 from tests.reference import blobs, means, rng, same_partition
 
+LOPSIDED = pytest.mark.filterwarnings("ignore:one cluster holds")
+
 
 @pytest.fixture
 def shrink(request):
@@ -25,12 +27,14 @@ def test_centre_of_two_million_float32_rows(device, shrink):
     assert np.abs(centre - X.mean(0, dtype=np.float64)).max() < 1e-12
 
 
+@LOPSIDED
 @pytest.mark.parametrize("init", ["k-means++", "random"])
 def test_every_cluster_is_used_among_heavy_duplicates(device, init):
     X = np.repeat(rng(9).normal(size=(6, 16)), [995, 1, 1, 1, 1, 1], axis=0).astype(np.float32)
     assert len(set(gc.KMeans(6, init=init, n_init=1, random_state=0, device=device).fit_predict(X))) == 6
 
 
+@LOPSIDED
 @pytest.mark.parametrize("seed", range(5))
 def test_rare_distant_groups_are_found(device, shrink, seed):
     X, y = blobs(10, [20000 // shrink, 10, 10, 10], 16, 0.02, 5.0)

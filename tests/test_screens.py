@@ -90,5 +90,5 @@ def test_int8_bound_holds_when_rounding_errors_line_up(device):
     assert (ordered_distances(np.rint(X), centres).argmin(axis=1) != expected).mean() > 0.3
     with loaded(X, device) as rows:
         backend = rows.backend
-        screen = backend.screen(rows.block, Frame(np.zeros(d), 2.0**30), None)
+        screen = backend.screen(rows.block, Frame(np.zeros(d), 2.0**30), rows.budget.spare)
         assert np.array_equal(backend.to_host(screen.nearest(backend.to_device(centres))), expected)

@@ -8,6 +8,7 @@ term j is added to partial sum j % 32, and the 32 partial sums are folded in hal
 equals the one this distance gives, with ties to the lowest index.
 """
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from enum import IntEnum
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -141,7 +142,8 @@ class Backend(Protocol):
     def screen_bytes(self, block: Block) -> int:
         """The least memory that a screen of this block needs."""
 
-    def screen(self, block: Block, frame: Frame, spare_bytes: int | None) -> Screen: ...
+    def screen(self, block: Block, frame: Frame, spare_bytes: Callable[[], int]) -> Screen:
+        """`spare_bytes` tells, when asked, how much more memory the screen may take to go faster."""
 
     def move_rows(self, block: Block, weights: Array, fixed: FixedPoint, old: Array, new: Array, sums: Array) -> None:
         """Move each weighted row from `sums[old]` (none if negative) to `sums[new]`, then set old = new.

@@ -41,6 +41,11 @@ class Budget:
         """A budget for something short-lived, whose claims are not charged to this one."""
         return copy.copy(self)
 
+    def spare(self) -> int:
+        """What may be taken for something optional."""
+        half_free = self._backend.free_memory() // 2
+        return half_free if self.left is None else min(self.left, half_free)
+
     def claim(self, size: int, what: str, remedy: str) -> None:
         if self.left is not None:
             if size > self.left:

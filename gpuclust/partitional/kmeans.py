@@ -24,7 +24,7 @@ from gpuclust.scans.lloyd import LloydState
 from gpuclust.scans.search import Search
 from gpuclust.scans.sums import mean_variance, summable_weights
 
-GIANT_SHARE = 0.999  # of the weight, in one cluster
+GIANT_SHARE = 0.99  # of the weight, in one cluster
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):

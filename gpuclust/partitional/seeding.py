@@ -54,7 +54,7 @@ def _best_additions(
 
 def random_rows(search: Search, k: int, weights: np.ndarray, random: np.random.RandomState) -> np.ndarray:
     """k different rows, drawn by weight. They repeat only if fewer than k have any weight."""
-    count = min(k, np.count_nonzero(weights))
+    count = min(k, int(np.count_nonzero(weights)))
     return search.rows.take(np.resize(random.choice(len(weights), count, replace=False, p=weights / weights.sum()), k))
 
 

@@ -21,7 +21,7 @@ class Search:
         backend = rows.backend
         rows.budget.claim(backend.screen_bytes(rows.block), "the search index", "use fewer rows at a time")
         self._frame = _frame(rows, reach)
-        self.screen = backend.screen(rows.block, self._frame, rows.budget.left)
+        self.screen = backend.screen(rows.block, self._frame, rows.budget.spare)
 
     def nearest(self, centres: np.ndarray, exclude: np.ndarray | None = None) -> np.ndarray:
         """Each row's nearest centre, other than centre `exclude[row]` if given."""
@@ -39,7 +39,7 @@ class Search:
         """`nearest`, from a few other points instead of from the rows."""
         backend = self.rows.backend
         block = Block(backend.to_device(points), Kind.FLOAT64, backend.full(len(points), 1.0, np.float64))
-        return _nearest(backend, backend.screen(block, self._frame, self.rows.budget.left), centres, exclude)
+        return _nearest(backend, backend.screen(block, self._frame, self.rows.budget.spare), centres, exclude)
 
 
 def _nearest(backend: Backend, screen: Screen, centres: np.ndarray, exclude: np.ndarray | None) -> np.ndarray:

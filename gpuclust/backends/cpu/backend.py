@@ -1,5 +1,6 @@
 """`protocol.Backend` on the CPU."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -95,7 +96,7 @@ class CpuBackend:
     def screen_bytes(self, block: Block) -> int:
         return 24 * len(block.values)
 
-    def screen(self, block: Block, frame: Frame, spare_bytes: int | None) -> CpuScreen:
+    def screen(self, block: Block, frame: Frame, spare_bytes: Callable[[], int]) -> CpuScreen:
         return CpuScreen(Scanner(block, frame, spare_bytes, self._workers))
 
     def move_rows(

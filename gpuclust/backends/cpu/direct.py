@@ -40,8 +40,9 @@ def _strip(d: int) -> _Strip:
 
 @functools.lru_cache(maxsize=256)
 def _thread_strip(thread: int, d: int) -> _Strip:
-    floats, members = np.empty((4, _STRIP_ROWS)), np.empty(_STRIP_ROWS, np.int64)
-    return _Strip(np.empty(d), np.empty((d, _STRIP_ROWS)), *floats, members)
+    distances, best, second, labels = np.empty((4, _STRIP_ROWS))
+    members = np.empty(_STRIP_ROWS, np.int64)
+    return _Strip(np.empty(d), np.empty((d, _STRIP_ROWS)), distances, best, second, labels, members)
 
 
 def _work_each(points: np.ndarray) -> int:

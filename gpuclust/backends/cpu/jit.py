@@ -19,7 +19,10 @@ def _compiler(**options: Any) -> Callable[[Any], Any]:
 
     def decorate(function: Any) -> Any:
         function.__qualname__ += f"_{_DIGEST}"
-        return numba.njit(function, **options)
+        try:
+            return numba.njit(function, **options)
+        except RuntimeError:  # nowhere to keep a cache, as in a read-only container
+            return numba.njit(function, **{**options, "cache": False})
 
     return decorate
 

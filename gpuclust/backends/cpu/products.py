@@ -41,7 +41,8 @@ def _mostly_apart(a: np.ndarray, b: np.ndarray) -> bool:
 
 
 def _centred(rows: np.ndarray, origin: np.ndarray, real: type) -> tuple[np.ndarray, np.ndarray]:
-    centred, squares = np.empty(rows.shape, real), np.empty(len(rows))
+    centred: np.ndarray = np.empty(rows.shape, real)
+    squares = np.empty(len(rows))
     _centre(rows, origin, centred, squares)
     return centred, squares
 

@@ -15,13 +15,13 @@ from gpuclust.backends.protocol import Block, Frame
 
 
 class Scanner:
-    def __init__(self, block: Block, frame: Frame, spare_bytes: int | None, workers: Workers) -> None:
+    def __init__(self, block: Block, frame: Frame, spare_bytes: Callable[[], int], workers: Workers) -> None:
         self.workers = workers
         self.n, self.d = block.values.shape
         lens, no_heads = bounds.lens_for(frame, block.kind), np.empty((0, 0), np.float32)
         self.source = Source(raw_rows(block), lens, np.full(self.n, -1, np.float32), no_heads, SGEMM)
-        budget = 0.4 * block.values.nbytes + 2**26
-        self._widest = heads.widest(self.d, (budget if spare_bytes is None else min(budget, spare_bytes)) / self.n)
+        self._widest = heads.widest(self.d, (0.4 * block.values.nbytes + 2**26) / self.n)
+        self._spare_bytes = spare_bytes
         self._axes = no_heads
         self._plain_work = self._forgone = 0.0
         self._tiles: dict[int, tuple[tuple[int, ...], Tile]] = {}
@@ -39,6 +39,9 @@ class Scanner:
         if len(points) < 32 or not self._widest or self._plain_work < 8 * heads.basis_cost(n, d, self._widest):
             return d
         if not self._axes.size:
+            self._widest = min(self._widest, heads.widest(d, self._spare_bytes() / n))
+            if not self._widest:
+                return d
             self._axes = heads.principal_axes(self._framed_rows(heads.spread(n, heads.basis_rows(n, d))), self._widest)
         framed = np.empty(points.shape, np.float32)
         bounds.frame_points(points, self.source.lens, framed)

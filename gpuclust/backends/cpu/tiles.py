@@ -125,7 +125,7 @@ def list_survivors(tile: Tile, t: int, columns: Columns, count: int, limit: floa
         scores[at], survivors[kept] = score, at
         kept += np.uint64(score <= limit)
         least = lesser(least, score if score > limit else np.float32(np.inf))
-    return np.int64(kept), least
+    return int(np.int64(kept)), least
 
 
 @kernel

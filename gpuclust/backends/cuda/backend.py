@@ -1,5 +1,6 @@
 """`protocol.Backend` on one CUDA device."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -90,7 +91,7 @@ class CudaBackend:
     def screen_bytes(self, block: Block) -> int:
         return screen_bytes(*block.values.shape)
 
-    def screen(self, block: Block, frame: Frame, spare_bytes: int | None) -> CudaScreen:
+    def screen(self, block: Block, frame: Frame, spare_bytes: Callable[[], int]) -> CudaScreen:
         check_screen(self._gpu.id, block.kind)
         return CudaScreen(block, frame)
 
