@@ -42,7 +42,7 @@ def test_the_tuned_cpu_path_is_scikit_learns_lloyd(monkeypatch):
     monkeypatch.setattr(scanner.Scanner, "columns", lambda *args: widths.append(args[-1]) or columns(*args))
     X = decaying(2, 20_000, 160).astype(np.float32)
     assert_follows_scikit_learn(X, X[:300], "cpu", max_iter=25)
-    assert widths[-1] <= 80  # the head screen chose itself
+    assert widths[-1] <= 60  # the head screen chose itself
     gc.KMeans(300, init=X[:300], max_iter=3, max_memory="2.5MB", device="cpu").fit(X)
     assert widths[-1] == 160  # and is given up when there is no room for it
 

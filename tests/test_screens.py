@@ -71,9 +71,9 @@ def test_cpu_head_screen(monkeypatch, seed):
     monkeypatch.setattr(scanner.Scanner, "_rotated_rows", lambda self: rotations.append(1) or rotate(self))
     monkeypatch.setattr(heads, "basis_cost", lambda *_: 0)
     monkeypatch.setattr(
-        heads, "cheapest_width", lambda rates, d, stored: (-100.0 * stored, min(stored, 16 << seed % 2))
+        heads, "cheapest_width", lambda rates, d, stored: (-100.0 * stored, min(stored, 30 << seed % 2))
     )
-    attack("cpu", seed, n=200, k=80, d=[40, 100, 131][seed % 3], moves=8)
+    attack("cpu", seed, n=200, k=80, d=[60, 130, 191][seed % 3], moves=8)
     assert rotations == [1]
 
 

@@ -1,5 +1,6 @@
 """`protocol.Backend` on the CPU."""
 
+import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -107,6 +108,11 @@ class CpuBackend:
     def centroids(
         self, sums: np.ndarray, fixed: FixedPoint, previous: np.ndarray, unit: bool, tolerance: float
     ) -> tuple[np.ndarray, np.ndarray]:
-        out, status = np.empty_like(previous), np.zeros(2, np.int64)
-        centroids(sums, fixed, previous, unit, tolerance, np.empty(sums.shape[2]), out, status)
-        return out, status
+        out = np.empty_like(previous)
+
+        def task(start: int, stop: int) -> np.ndarray:
+            some, status = slice(start, stop), np.zeros(2, np.int64)
+            centroids(sums[some], fixed, previous[some], unit, tolerance, np.empty(sums.shape[2]), out[some], status)
+            return status
+
+        return out, functools.reduce(np.add, self._workers.over_ranges(task, len(out), 8 * read_cost(out.shape[1])))

@@ -15,7 +15,7 @@ SGEMM = get_cython_function_address("scipy.linalg.cython_blas", "sgemm")
 
 @intrinsic
 def multiply_transposed(_: Any, sgemm: Any, a: Any, b: Any, out: Any) -> Any:
-    """out[:len(a), :len(b)] = a @ b.T, for C-contiguous float32 matrices."""
+    """out[:len(a), :len(b)] = a[:, :b.shape[1]] @ b.T, for C-contiguous float32 matrices."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         left, right, result = (
@@ -28,10 +28,10 @@ def multiply_transposed(_: Any, sgemm: Any, a: Any, b: Any, out: Any) -> Any:
 
         transposed, plain = (cgutils.alloca_once_value(builder, cgutils.int8_t(ord(flag))) for flag in "TN")
         one, zero = (cgutils.alloca_once_value(builder, ir.FloatType()(factor)) for factor in (1.0, 0.0))
-        inner = size(left, 1)
+        inner = size(right, 1)
         # Fortran sees each matrix transposed, so it is asked for b @ a.T.
-        values = [transposed, plain, size(right, 0), size(left, 0), inner, one, right.data, inner, left.data, inner]
-        values += [zero, result.data, size(result, 1)]
+        values = [transposed, plain, size(right, 0), size(left, 0), inner, one, right.data, inner, left.data]
+        values += [size(left, 1), zero, result.data, size(result, 1)]
         function = ir.FunctionType(ir.VoidType(), [value.type for value in values])
         builder.call(builder.inttoptr(args[0], function.as_pointer()), values)
         return context.get_dummy_value()

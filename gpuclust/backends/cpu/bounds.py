@@ -19,9 +19,10 @@ at most e|y| with e = sqrt(h)(d + 2)u. That costs 3e(|y|^2 + |c|^2) at most in 2
 s^2 = |y|^2 - |p|^2. The sums in the norms and the score cost under (4d + 32)u of the same. `slack`
 is the total: squared norms are shrunk by it, and s^2 and t^2 are widened by it.
 
-**The deep score.** More coordinates are stored than the product uses. A pair that survives it swaps
-its term -2st for the rest of them, which gives the score at the stored width. `slack` is therefore
-always that of the stored width.
+**Stages.** The stored coordinates are cut into stages of STAGE_WIDTH. Each stage adds its own part of
+-2p.q, takes the -2st before it back out, and puts the -2st after it in. The product covers the first
+stages, and the pairs that survive go on through the others one at a time. `slack` is always that
+of all the stored stages, and grows with the rounding of their extra terms.
 """
 
 import math
@@ -36,6 +37,8 @@ from gpuclust.backends.protocol import Frame, Kind
 
 U = 2.0**-24
 FLUSH = 2.0**-40  # smaller coordinates become zero, because subnormal products are very slow
+STAGE_FLOATS = 32  # two cache lines
+STAGE_WIDTH = STAGE_FLOATS - 2  # coordinates; the other two floats are the lengths of the rest, after and before
 
 
 class Lens(NamedTuple):
@@ -54,8 +57,9 @@ def lens_for(frame: Frame, kind: Kind) -> Lens:
 
 
 def slack(d: int, width: int) -> float:
-    rotation = math.sqrt(width) * (d + 2) * U if width < d else 0.0
-    return 3 * rotation + (4 * d + 32) * U
+    rotation = 3 * math.sqrt(width) * (d + 2)
+    stages = 2 * (width // STAGE_WIDTH + 1) ** 2 * STAGE_FLOATS
+    return ((rotation + stages if width < d else 0) + 4 * d + 32) * U
 
 
 @helper
@@ -134,6 +138,7 @@ def frame_row(rows: RawRows, i: int, lens: Lens, value: np.ndarray, y: np.ndarra
 
 
 @kernel
-def frame_points(points: np.ndarray, lens: Lens, framed: np.ndarray) -> None:
+def frame_points(points: np.ndarray, lens: Lens, framed: np.ndarray, squares: np.ndarray) -> None:
     for c in range(len(points)):
         _frame_value(points[c], lens, framed[c])
+        squares[c] = squared_length(framed[c])

@@ -7,15 +7,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuclust.backends.cpu.bounds import slack
+from gpuclust.backends.cpu.bounds import STAGE_FLOATS, STAGE_WIDTH, slack
 
-WIDTHS = (16, 32, 48, 64, 80, 96, 112, 128, 160, 192, 256, 384)
+WIDTHS = tuple(range(STAGE_WIDTH, 400, STAGE_WIDTH))
 PROBE_ROWS = 128
 
 # In multiply-adds at BLAS speed, fitted on WordNet and Fashion-MNIST.
-_DEEP_COST = 3  # one coordinate of a deep score
+_STAGE_COST = 200  # taking one surviving pair through a later stage
 _RECHECK_COST = 5  # one coordinate of a direct difference
-_PAIR_OVERHEAD = 96  # of either, in coordinates
+_RECHECK_OVERHEAD = 500
 
 
 def spread(n: int, count: int) -> np.ndarray:
@@ -24,9 +24,13 @@ def spread(n: int, count: int) -> np.ndarray:
     return np.arange(count) * n // count
 
 
+def _floats(width: int) -> int:
+    return width // STAGE_WIDTH * STAGE_FLOATS
+
+
 def widest(d: int, budget_per_row: float) -> int:
     """The most coordinates worth storing, or 0 if there is no room or no point."""
-    return max((w for w in WIDTHS if 2 * w <= d and 4 * w <= budget_per_row), default=0)
+    return max((w for w in WIDTHS if 2 * w <= d and 4 * _floats(w) <= budget_per_row), default=0)
 
 
 def basis_rows(n: int, d: int) -> int:
@@ -81,6 +85,8 @@ def survival_rates(
 
 def cheapest_width(rates: dict[int, float], d: int, stored: int) -> tuple[float, int]:
     """The least cost of a pair with `stored` coordinates at hand, and its width: d if the plain product wins."""
-    rechecks = rates[stored] * _RECHECK_COST * (d + _PAIR_OVERHEAD)
-    costs = [(w + rates[w] * _DEEP_COST * (stored - w + _PAIR_OVERHEAD) + rechecks, w) for w in rates if w <= stored]
-    return min([(float(d), d), *costs])
+    best, after = (float(d), d), rates[stored] * (_RECHECK_COST * d + _RECHECK_OVERHEAD)
+    for width in range(stored, 0, -STAGE_WIDTH):
+        after += _STAGE_COST * rates[width] if width < stored else 0
+        best = min(best, (_floats(width) + after, width))
+    return best

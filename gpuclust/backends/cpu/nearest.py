@@ -44,7 +44,7 @@ class ScreenedTracker:
         self._known = Known(np.full(n, -1, np.int32), np.empty(n), np.empty(n), excluded)
         self._drift = Drift(np.full(k, np.inf), np.zeros(-(-k // MARK_WIDTH) + 1))
         self._scans, self._scans_ahead = 0, scans_ahead
-        self._columns = scanner.columns(k, scanner.d)
+        self._width, self._columns = scanner.d, scanner.columns(k, scanner.d)
 
     def assign(self, centres: np.ndarray) -> np.ndarray:
         scanner, known, drift, columns = self._scanner, self._known, self._drift, self._columns
@@ -54,8 +54,8 @@ class ScreenedTracker:
         if self._scans.bit_count() == 1:  # the centres change most at first
             rank = min(len(known.excluded), 1)
             width = scanner.choose_width(centres, lambda _, gaps: np.partition(gaps, rank)[:, rank], self._scans_ahead)
-            if width + 2 != columns.factor.shape[1]:
-                self._columns = columns = scanner.columns(len(centres), width)
+            if width != self._width:
+                self._width, self._columns = width, (columns := scanner.columns(len(centres), width))
         columns.order[:] = drift.by_centre.argsort()[::-1]
         drift.by_group[:-1] = drift.by_centre[columns.order[::MARK_WIDTH]]
         scanner.fill(columns, centres)
@@ -119,7 +119,7 @@ def _plan(
 ) -> None:
     """Find how many groups of columns each row must scan."""
     everything, fastest = len(drift.by_group) - 1, drift.by_group[0]
-    plain, typical = columns.deep.shape[1] == 0, drift.by_group[everything // 2]
+    plain, typical = columns.plain, drift.by_group[everything // 2]
     short = plain and columns.factor.size < SHORT_SCAN  # cheaper whole, when the scores alone decide
     moved = _groups_beyond(drift.by_group, 0.0)
     for t in range(len(needs)):
@@ -175,7 +175,7 @@ def _settle(
 ) -> None:
     """Recheck the centres whose scores do not rule them out: in float32, and exactly if that is too close to call."""
     rows, lens = source.rows, source.lens
-    decisive = columns.deep.shape[1] == 0 and count >= len(columns.order)  # the scores alone settle most rows
+    decisive = columns.plain and count >= len(columns.order)  # the scores alone settle most rows
     for t, i in enumerate(members):
         scores, square = tile.scores[t][:count], source.squares[i]
         if len(known.excluded):

@@ -7,10 +7,11 @@ import numpy as np
 
 from gpuclust.backends.cpu import bounds, heads
 from gpuclust.backends.cpu.blas import SGEMM
+from gpuclust.backends.cpu.bounds import STAGE_FLOATS, STAGE_WIDTH
 from gpuclust.backends.cpu.rows import raw_rows, read_cost
 from gpuclust.backends.cpu.simd import aligned_floats
 from gpuclust.backends.cpu.threads import Workers
-from gpuclust.backends.cpu.tiles import DEEP_ENDING, Columns, Source, Tile, empty_tile, fill_columns, fill_plain_factor
+from gpuclust.backends.cpu.tiles import Columns, Source, Tile, empty_tile, fill_columns, fill_plain_factor, fill_rests
 from gpuclust.backends.protocol import Block, Frame
 
 
@@ -22,7 +23,7 @@ class Scanner:
         self.source = Source(raw_rows(block), lens, np.full(self.n, -1, np.float32), no_heads, SGEMM)
         self._widest = heads.widest(self.d, (0.4 * block.values.nbytes + 2**26) / self.n)
         self._spare_bytes = spare_bytes
-        self._axes = no_heads
+        self._axes = self._staged_axes = no_heads
         self._plain_work = self._forgone = 0.0
         self._tiles: dict[int, tuple[tuple[int, ...], Tile]] = {}
 
@@ -44,7 +45,7 @@ class Scanner:
                 return d
             self._axes = heads.principal_axes(self._framed_rows(heads.spread(n, heads.basis_rows(n, d))), self._widest)
         framed = np.empty(points.shape, np.float32)
-        bounds.frame_points(points, self.source.lens, framed)
+        bounds.frame_points(points, self.source.lens, framed, np.empty(len(points), np.float32))
         probe = heads.spread(n, heads.PROBE_ROWS)
         rates = heads.survival_rates(self._framed_rows(probe), framed, self._axes, lambda gaps: reach(probe, gaps))
         if not self.source.heads.size:
@@ -52,30 +53,42 @@ class Scanner:
             self._forgone += pairs * (d - heads.cheapest_width(rates, d, stored)[0])
             if self._forgone < n * d * stored:
                 return d
-            self._axes = np.ascontiguousarray(self._axes[:, :stored])
+            self._axes = self._axes[:, :stored]
+            gaps = (0, 0), (0, 0), (0, STAGE_FLOATS - STAGE_WIDTH)  # leave room for each stage's two lengths
+            self._staged_axes = np.pad(self._axes.reshape(d, -1, STAGE_WIDTH), gaps).reshape(d, -1)
             self.source = self.source._replace(heads=self._rotated_rows())
         return heads.cheapest_width(rates, d, self._axes.shape[1])[1]
 
     def columns(self, k: int, width: int) -> Columns:
         """Room for k centres, for `fill` to fill."""
-        stored = self.d if width == self.d else self._axes.shape[1]
-        deep = aligned_floats(k, 0 if width == self.d else stored - width + DEEP_ENDING)
-        order, position, factor = np.arange(k), np.arange(k), np.empty((k, width + 2), np.float32)
+        plain = width == self.d
+        stored = self.d if plain else self._axes.shape[1]
+        factor = np.empty((k, width + 2 if plain else width // STAGE_WIDTH * STAGE_FLOATS), np.float32)
+        later = aligned_floats((stored - width) // STAGE_WIDTH, k, STAGE_FLOATS)
         points, framed = np.empty((k, self.d)), aligned_floats(k, self.d)
-        return Columns(points, framed, order, position, factor, deep, bounds.slack(self.d, stored))
+        return Columns(points, framed, np.arange(k), np.arange(k), factor, later, plain, bounds.slack(self.d, stored))
 
     def fill(self, columns: Columns, points: np.ndarray) -> None:
         """Put these centres in `columns`, in its order."""
         columns.points[:] = points
-        bounds.frame_points(columns.points, self.source.lens, columns.framed)
-        fill_columns(columns.framed @ self._axes if columns.deep.size else columns.framed, columns)
+        columns.position[columns.order] = np.arange(len(points))
+
+        def task(start: int, stop: int) -> None:
+            coordinates, squares = columns.framed[start:stop], np.empty(stop - start, np.float32)
+            bounds.frame_points(columns.points[start:stop], self.source.lens, coordinates, squares)
+            if not columns.plain:
+                coordinates = coordinates @ self._staged_axes
+                fill_rests(coordinates, squares, columns.slack)
+            fill_columns(coordinates, squares, start, columns)
+
+        self.workers.over_ranges(task, len(points), 2 * read_cost(self.d) + self._staged_axes.size)
 
     def scan(self, task: Callable[[int, int, Tile], np.ndarray | None], columns: Columns) -> list:
         """The results of task(start, stop, tile) over all the rows."""
 
         def with_tile(start: int, stop: int) -> np.ndarray | None:
             # A thread keeps its tile, because a fresh one would fault its pages in again.
-            thread, shape = threading.get_ident(), columns.factor.shape
+            thread, shape = threading.get_ident(), (*columns.factor.shape, len(columns.later))
             if thread not in self._tiles or self._tiles[thread][0] != shape:
                 self._tiles[thread] = shape, empty_tile(columns)
             return task(start, stop, self._tiles[thread][1])
@@ -89,12 +102,13 @@ class Scanner:
         return factor[:, : self.d]
 
     def _rotated_rows(self) -> np.ndarray:
-        rotated = aligned_floats(self.n, self._axes.shape[1])
+        rotated, slack = aligned_floats(self.n, self._staged_axes.shape[1]), bounds.slack(*self._axes.shape)
 
         def task(start: int, stop: int) -> None:
             for at in range(start, stop, 512):
                 end = min(at + 512, stop)
-                np.matmul(self._framed_rows(np.arange(at, end)), self._axes, out=rotated[at:end])
+                np.matmul(self._framed_rows(np.arange(at, end)), self._staged_axes, out=rotated[at:end])
+                fill_rests(rotated[at:end], self.source.squares[at:end], slack)
 
         self.workers.over_ranges(task, self.n, self._axes.size)
         return rotated

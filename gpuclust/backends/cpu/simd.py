@@ -15,11 +15,12 @@ MARK_WIDTH = 8  # `mark_at_most` reads on to the end of a group of this many sco
 _LANES = 32  # partial sums of the exact distance
 
 
-def aligned_floats(rows: int, columns: int) -> np.ndarray:
-    """An empty float32 matrix that starts on a cache line, so that vector loads do not straddle two."""
-    raw = np.empty(rows * columns + 16, np.float32)
+def aligned_floats(*shape: int) -> np.ndarray:
+    """An empty float32 array that starts on a cache line, so that vector loads do not straddle two."""
+    size = math.prod(shape)
+    raw = np.empty(size + 16, np.float32)
     skip = -raw.__array_interface__["data"][0] % 64 // 4
-    return raw[skip : skip + rows * columns].reshape(rows, columns)
+    return raw[skip : skip + size].reshape(shape)
 
 
 def _data(context: Any, builder: Any, array_type: Any, array: Any) -> tuple[Any, Any]:
@@ -93,26 +94,26 @@ def _extreme(name: str) -> Any:
 smaller, larger = _extreme("llvm.minnum"), _extreme("llvm.maxnum")
 
 
-@intrinsic
-def short_dot(_: Any, a: Any, b: Any) -> Any:
-    """The float32 dot product of contiguous vectors of 16m + 8 elements. It needs no loop for remainders."""
+def fixed_dot(length: int) -> Any:
+    """The float32 dot product of a[start : start + length] and b[:length], for a multiple of 8, with no loop."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        (left, size), (right, _) = (_data(context, builder, *pair) for pair in zip((a, b), args, strict=True))
-        vector = ir.VectorType(ir.FloatType(), 8)
+    def define(_: Any, a: Any, start: Any, b: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            sides = (
+                builder.gep(_data(context, builder, a, args[0])[0], [args[1]]),
+                _data(context, builder, b, args[2])[0],
+            )
+            vector, total = ir.VectorType(ir.FloatType(), 8), None
+            for index in map(cgutils.intp_t, range(length // 8)):
+                product = builder.fmul(
+                    *(_load_vector(builder, side, index, vector) for side in sides), flags=["contract"]
+                )
+                total = product if total is None else builder.fadd(total, product, flags=["contract"])
+            return _fold(builder, total, builder.fadd)
 
-        def product(index: Any) -> Any:
-            factors = (_load_vector(builder, side, index, vector) for side in (left, right))
-            return builder.fmul(*factors, flags=["contract"])
+        return types.float32(a, types.intp, b), generate
 
-        sums = [cgutils.alloca_once_value(builder, start) for start in (product(size.type(0)), vector(None))]
-        with cgutils.for_range(builder, builder.udiv(size, size.type(16))) as loop:
-            for offset, total in enumerate(sums, start=1):
-                index = builder.add(builder.add(loop.index, loop.index), size.type(offset))
-                builder.store(builder.fadd(builder.load(total), product(index), flags=["contract"]), total)
-        return _fold(builder, builder.fadd(*map(builder.load, sums)), builder.fadd)
-
-    return types.float32(a, b), generate
+    return intrinsic(define)
 
 
 @intrinsic

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 # Work is counted in multiply-adds at BLAS speed.
 LEAST_TASK = 1 << 23  # under about 0.2 ms, waking a thread costs more than it saves
-MOST_TASK = 1 << 30  # about 30 ms, which keeps Ctrl-C prompt
+MOST_TASK = 1 << 29  # about 15 ms, which keeps the threads level and Ctrl-C prompt
 MOST_THREADS = 64  # the callers that NumPy's OpenBLAS is built for
 
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.cpu.blas import multiply_transposed
-from gpuclust.backends.cpu.bounds import Lens, frame_row, squared_length
+from gpuclust.backends.cpu.bounds import STAGE_FLOATS, STAGE_WIDTH, Lens, frame_row, squared_length
 from gpuclust.backends.cpu.jit import helper, kernel, lesser, unordered_helper
 from gpuclust.backends.cpu.rows import RawRows
-from gpuclust.backends.cpu.simd import MARK_WIDTH, aligned_floats, count_bits, lowest_bit, mark_at_most, short_dot
+from gpuclust.backends.cpu.simd import MARK_WIDTH, aligned_floats, count_bits, fixed_dot, lowest_bit, mark_at_most
 
-DEEP_ENDING = 8  # columns that follow the coordinates in a deep factor
+_stage_dot = fixed_dot(STAGE_FLOATS)
 
 _FEW_COLUMNS = 16
 _SCORE_FLOATS = 1 << 19
@@ -24,7 +24,7 @@ class Source(NamedTuple):
     rows: RawRows
     lens: Lens
     squares: np.ndarray  # the framed rows' squared lengths, negative until a row first enters a plain tile
-    heads: np.ndarray  # their stored principal coordinates, if any
+    heads: np.ndarray  # their stages, side by side, if any have been made
     sgemm: int
 
 
@@ -35,16 +35,16 @@ class Columns(NamedTuple):
     framed: np.ndarray  # (k, d) float32
     order: np.ndarray  # the centre at each position
     position: np.ndarray  # the position of each centre
-    factor: np.ndarray  # [-2q, -2t, |c|^2] by position
-    deep: np.ndarray  # the deep score's factor by position; no columns in a plain product
+    factor: np.ndarray  # the product's right-hand side, by position
+    later: np.ndarray  # (stages, k, STAGE_FLOATS): the stages that the product leaves out
+    plain: bool  # whether the product takes all d coordinates, with no stages
     slack: float
 
 
 class Tile(NamedTuple):
     """One thread's working space."""
 
-    factor: np.ndarray  # [p, s, 1] for each row
-    deep: np.ndarray
+    factor: np.ndarray  # the product's left-hand side, followed by any later stages
     scores: np.ndarray
     marks: np.ndarray  # a bit for each column
     survivors: np.ndarray
@@ -58,20 +58,21 @@ def empty_tile(columns: Columns) -> Tile:
     rows = min(max(min(_SCORE_FLOATS // k, wanted), _TILE_ROWS[0]), _TILE_ROWS[1])
     scores = aligned_floats(rows, k + -k % MARK_WIDTH + 16 * (k >= 256))  # a power-of-two stride thrashes the cache
     scores[:, k:] = np.inf
-    factor, deep = aligned_floats(rows, width), aligned_floats(rows, columns.deep.shape[1])
+    factor = aligned_floats(rows, width + len(columns.later) * STAGE_FLOATS)
     marks, survivors = np.empty(k // 64 + 1, np.uint64), np.empty(k + 4, np.uint32)
-    return Tile(factor, deep, scores, marks, survivors, np.empty(d), aligned_floats(1, d)[0])
+    return Tile(factor, scores, marks, survivors, np.empty(d), aligned_floats(d))
 
 
 @kernel
 def score_tile(source: Source, members: np.ndarray, columns: Columns, count: int, tile: Tile) -> None:
     """Score rows `members` against the first `count` columns."""
-    if columns.deep.shape[1]:
-        for t, i in enumerate(members):
-            _split_head(source.heads[i], source.squares[i], columns.slack, 1.0, tile.factor[t], tile.deep[t])
-            tile.factor[t, -1] = 1.0
-    else:
+    if columns.plain:
         fill_plain_factor(source, members, tile.value, tile.factor)
+    else:
+        for t, i in enumerate(members):
+            head, row = source.heads[i], tile.factor[t]
+            for j in range(len(head)):
+                row[j] = head[j]
     if count <= _FEW_COLUMNS and columns.factor.shape[1] >= 8 * count + 32:
         _multiply_few(tile.factor[: len(members)], columns.factor[:count], tile.scores)
     else:
@@ -81,7 +82,7 @@ def score_tile(source: Source, members: np.ndarray, columns: Columns, count: int
 @unordered_helper
 def _multiply_few(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     """`multiply_transposed` for so few columns that BLAS would spend most of its time repacking `a`."""
-    last = a.shape[1] - 2
+    last = b.shape[1] - 2
     for t in range(0, len(a), 2):  # two rows by four columns keep the multipliers busy
         u = min(t + 1, len(a) - 1)
         x, y = a[t], a[u]
@@ -93,13 +94,13 @@ def _multiply_few(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
                 x0, x1, x2, x3 = x0 + x[j] * b0[j], x1 + x[j] * b1[j], x2 + x[j] * b2[j], x3 + x[j] * b3[j]
                 y0, y1, y2, y3 = y0 + y[j] * b0[j], y1 + y[j] * b1[j], y2 + y[j] * b2[j], y3 + y[j] * b3[j]
             for c, from_x, from_y in ((c0, x0, y0), (c1, x1, y1), (c2, x2, y2), (c3, x3, y3)):
-                out[t, c] = from_x + x[last] * b[c, last] + b[c, last + 1]
-                out[u, c] = from_y + y[last] * b[c, last] + b[c, last + 1]
+                out[t, c] = from_x + x[last] * b[c, last] + x[last + 1] * b[c, last + 1]
+                out[u, c] = from_y + y[last] * b[c, last] + y[last + 1] * b[c, last + 1]
 
 
 @helper
 def list_survivors(tile: Tile, t: int, columns: Columns, count: int, limit: float) -> tuple[int, float]:
-    """Put in `tile.survivors` the positions where row t's score, then its deep score, is within `limit`.
+    """Put in `tile.survivors` the positions where row t's score stays within `limit` at every stage.
 
     Returns how many there are, and the least score among the rest. The loops avoid branching on
     scores, which no processor could predict.
@@ -117,15 +118,20 @@ def list_survivors(tile: Tile, t: int, columns: Columns, count: int, limit: floa
                 end += 1
             if not bits:
                 break
-    if columns.deep.shape[1] == 0:
-        return found, least
-    kept, deep = np.uint64(0), tile.deep[t]
-    for at in survivors[:found]:
-        score = scores[at] + short_dot(deep, columns.deep[at])
-        scores[at], survivors[kept] = score, at
-        kept += np.uint64(score <= limit)
-        least = lesser(least, score if score > limit else np.float32(np.inf))
-    return int(np.int64(kept)), least
+    row, width = tile.factor[t], columns.factor.shape[1]
+    for stage in range(len(columns.later)):
+        others = columns.later[stage]
+        for at in survivors[:found]:
+            scores[at] += _stage_dot(row, width + stage * STAGE_FLOATS, others[at])
+        kept = np.uint64(0)  # a loop of its own, or each product would wait for the last one's verdict
+        for at in survivors[:found]:
+            score, survivors[kept] = scores[at], at
+            kept += np.uint64(score <= limit)
+            least = lesser(least, score if score > limit else np.float32(np.inf))
+        found = int(np.int64(kept))
+        if not found:
+            break
+    return found, least
 
 
 @kernel
@@ -139,35 +145,32 @@ def fill_plain_factor(source: Source, members: np.ndarray, value: np.ndarray, fa
 
 
 @kernel
-def fill_columns(heads: np.ndarray, columns: Columns) -> None:
-    """Set `position` and the factors, from the centres' stored coordinates."""
-    factor, deep = columns.factor, columns.deep
-    for at, centre in enumerate(columns.order):
-        columns.position[centre] = at
-        head, square, row = heads[centre], squared_length(columns.framed[centre]), factor[at]
-        if deep.shape[1]:
-            _split_head(head, square, columns.slack, -2.0, row, deep[at])
-            deep[at, 1 - DEEP_ENDING] *= -1  # takes -2st back out
-        else:
-            for j in range(len(head)):
-                row[j] = np.float32(-2) * head[j]
-            row[-2] = 0.0
-        row[-1] = square * (1 - columns.slack)
+def fill_rests(heads: np.ndarray, squares: np.ndarray, slack: float) -> None:
+    """Complete each stage of these heads with the lengths after and before it. The first stage has 1 for the latter."""
+    for i in range(len(heads)):
+        rest, length = squares[i] * (1 + slack), np.float32(1)
+        for start in range(0, heads.shape[1], STAGE_FLOATS):
+            stage = heads[i][start : start + STAGE_FLOATS]
+            rest -= _stage_dot(stage, 0, stage)  # the two lengths are still zero
+            stage[STAGE_WIDTH + 1] = length
+            stage[STAGE_WIDTH] = length = np.float32(np.sqrt(max(rest, 0.0)))
 
 
-@helper
-def _split_head(
-    head: np.ndarray, square: float, slack: float, times: float, factor: np.ndarray, deep: np.ndarray
-) -> None:
-    """Write times * [p, s] to `factor`, and times * [the other coordinates, s beyond them, s, zeros] to `deep`."""
-    width, widened = len(factor) - 2, square * (1 + slack)
-    first, others = head[:width], head[width:]
-    for j in range(width):
-        factor[j] = np.float32(times) * first[j]
-    for j in range(len(others)):
-        deep[j] = np.float32(times) * others[j]
-    rest = widened - squared_length(first)
-    factor[width] = times * np.sqrt(max(rest, 0.0))
-    ending = deep[len(others) :]
-    ending[:] = 0.0
-    ending[0], ending[1] = times * np.sqrt(max(rest - squared_length(others), 0.0)), factor[width]
+@kernel
+def fill_columns(coordinates: np.ndarray, squares: np.ndarray, first: int, columns: Columns) -> None:
+    """Set the factors of the centres from `first` on, from their framed coordinates or their completed heads."""
+    width = columns.factor.shape[1]
+    for centre in range(len(coordinates)):
+        at = columns.position[first + centre]
+        source, row, square = coordinates[centre], columns.factor[at], squares[centre] * (1 - columns.slack)
+        if columns.plain:
+            for j in range(len(source)):
+                row[j] = np.float32(-2) * source[j]
+            row[-2], row[-1] = 0.0, square
+            continue
+        for start in range(0, len(source), STAGE_FLOATS):
+            stage = source[start:]
+            target = row[start:] if start < width else columns.later[(start - width) // STAGE_FLOATS, at]
+            for j in range(STAGE_FLOATS):
+                target[j] = np.float32(-2) * stage[j]
+            target[STAGE_FLOATS - 1] = 2 * stage[STAGE_FLOATS - 1] if start else square
