@@ -145,6 +145,13 @@ def test_bad_weights(weights, message):
         gc.KMeans(1).fit(CLEAN[:3], sample_weight=weights)
 
 
+def test_unusable_column_names_are_refused_before_the_work():
+    with pytest.raises(TypeError, match="string names"):
+        gc.KMeans(3, init=lambda *_, **__: pytest.fail("the fit began")).fit(
+            pd.DataFrame(CLEAN).rename(columns={0: "a"})
+        )
+
+
 def test_predict_checks_the_columns():
     frame = FORMS["frame"]()
     model = gc.KMeans(3).fit(frame)

@@ -132,6 +132,13 @@ def test_weights_too_small_to_count(device, init):
     assert np.array_equal(model.cluster_centers_[model.labels_[:2]], X[:2])
 
 
+def test_a_generator_is_a_seed():
+    X = decaying(11, 300, 4)
+    first, again, other = (gc.KMeans(10, random_state=rng(seed)).fit(X) for seed in (0, 0, 1))
+    assert_same_fit(first, again)
+    assert not np.array_equal(first.labels_, other.labels_)
+
+
 def test_n_init_keeps_the_best_start():
     X, starts = decaying(11, 300, 4), []
 

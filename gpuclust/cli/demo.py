@@ -16,7 +16,7 @@ def run(args: argparse.Namespace) -> int:
     from gpuclust import KMeans
 
     X, digits = load_digits(return_X_y=True)
-    model = KMeans(10, random_state=0, device=args.device).fit(X)
+    model = KMeans(10, n_init=10, random_state=0, device=args.device).fit(X)
     counts = np.array([np.bincount(digits[model.labels_ == cluster], minlength=10) for cluster in range(10)])
     order = np.argsort(counts.argmax(axis=1), kind="stable")
     shades = (model.cluster_centers_[order] * len(_SHADES) / (X.max() + 1)).astype(int).reshape(10, 8, 8)

@@ -44,7 +44,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         Stop once the centres' total squared shift is at most `tol` times the mean column variance.
     metric : "euclidean" or "cosine"
         "cosine" is spherical k-means: only directions count, and the centres have length one.
-    random_state : int, RandomState or None
+    random_state : int, RandomState, Generator or None
     device : "auto", "cpu", "cuda" or "cuda:N"
     max_memory : bytes, text such as "2GB", or None
         A cap on the arrays built on the device. A fit that cannot keep to it is refused.
@@ -80,7 +80,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         max_iter: int = 300,
         tol: float = 1e-4,
         metric: str = "euclidean",
-        random_state: int | np.random.RandomState | None = None,
+        random_state: int | np.random.RandomState | np.random.Generator | None = None,
         device: str = "auto",
         max_memory: float | str | None = None,
         verbose: bool | int = False,
@@ -109,7 +109,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if k > n:
             raise ValueError(f"n_clusters={k} is more than the rows of X (n_samples={n})")
         weights, weight_unit = (np.ones(n), 1.0) if given is None else summable_weights(given)
-        random = check_random_state(self.random_state)
+        seed = self.random_state
+        random = (
+            np.random.RandomState(seed.bit_generator)
+            if isinstance(seed, np.random.Generator)
+            else check_random_state(seed)
+        )
+        if hasattr(X, "columns"):  # refuses unusable column names before the work, and leaves self as it was
+            validate_data(BaseEstimator(), X, skip_check_array=True)
 
         with workspace(self.device, self.max_memory, matrix) as space, Progress(bool(self.verbose)) as progress:
             rows = space.load(matrix, unit=self.metric == "cosine")
