@@ -14,6 +14,8 @@ from gpuclust.backends.cpu.threads import Workers
 from gpuclust.backends.cpu.tiles import Columns, Source, Tile, empty_tile, fill_columns, fill_plain_factor, fill_rests
 from gpuclust.backends.protocol import Block, Frame
 
+_OTHER_BYTES_A_ROW = 128
+
 
 class Scanner:
     def __init__(self, block: Block, frame: Frame, spare_bytes: Callable[[], int], workers: Workers) -> None:
@@ -21,7 +23,8 @@ class Scanner:
         self.n, self.d = block.values.shape
         lens, no_heads = bounds.lens_for(frame, block.kind), np.empty((0, 0), np.float32)
         self.source = Source(raw_rows(block), lens, np.full(self.n, -1, np.float32), no_heads, SGEMM)
-        self._widest = heads.widest(self.d, (0.4 * block.values.nbytes + 2**26) / self.n)
+        # A fit keeps to half its input's size plus 256 MB, so the heads get what its other arrays leave.
+        self._widest = heads.widest(self.d, (block.values.nbytes / 2 + 96e6) / self.n - _OTHER_BYTES_A_ROW)
         self._spare_bytes = spare_bytes
         self._axes = self._staged_axes = no_heads
         self._plain_work = self._forgone = 0.0

@@ -1,5 +1,7 @@
 """Fixed-point sums of rows by label, and the centres they give."""
 
+import threading
+
 import numpy as np
 
 from gpuclust.backends.cpu.jit import helper, kernel
@@ -11,6 +13,7 @@ from gpuclust.backends.protocol import SHIFT_UNIT, FixedPoint
 # conversion that vectorises on processors with no float64-to-int64 instruction.
 _ROUNDER = 1.5 * 2.0**52
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
+_MOST_PRIVATE_BYTES = 1 << 20
 
 
 def move_rows(
@@ -25,16 +28,20 @@ def move_rows(
     changed = (old != new).nonzero()[0]
     k, work_each = len(sums), 2 * read_cost(sums.shape[2])
 
-    def move(some: np.ndarray, first: int, last: int, into: np.ndarray) -> np.ndarray:
+    def move(some: np.ndarray, first: int, last: int, into: np.ndarray) -> None:
         _move(rows, some, weights, fixed, old, new, first, last, np.empty(sums.shape[2]), into)
-        return into
 
-    if len(changed) > 64 * k * workers.count:  # many rows for few clusters: threads share out the rows
-        sums += sum(
-            workers.over_ranges(lambda a, b: move(changed[a:b], 0, k, np.zeros_like(sums)), len(changed), work_each)
-        )
+    def move_privately(start: int, stop: int) -> None:
+        private = np.zeros_like(sums)
+        move(changed[start:stop], 0, k, private)
+        with merging:
+            np.add(sums, private, out=sums)
+
+    if len(changed) > 64 * k * workers.count and sums.nbytes <= _MOST_PRIVATE_BYTES:
+        merging = threading.Lock()  # many rows for few clusters: threads share out the rows
+        workers.over_ranges(move_privately, len(changed), work_each)
     else:  # they share out the clusters, which needs no copies of the sums
-        workers.over_ranges(lambda a, b: move(changed, a, b, sums), k, work_each * len(changed) / k)
+        workers.over_ranges(lambda first, last: move(changed, first, last, sums), k, work_each * len(changed) / k)
     old[:] = new
 
 
