@@ -78,7 +78,7 @@ def score_limit(distance: float, square: float, lens: Lens, slack: float) -> np.
 @helper
 def distance_floor(score: float, square: float, lens: Lens, slack: float) -> float:
     """The least distance that a centre with this score can have."""
-    distance = np.sqrt(lesser(greater(score + square * (1 - slack), 0.0), 1e300))
+    distance = np.sqrt(lesser(greater(score + square * (1 - slack), 0.0), 1e300))  # infinity less its blur is NaN
     return distance - blur(distance, square, lens)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuclust.backends.cpu.jit import greater, helper, kernel
 from gpuclust.backends.cpu.rows import RawRows, exact_distance, read_cost, read_row
-from gpuclust.backends.cpu.simd import larger, smaller
+from gpuclust.backends.cpu.simd import vector_max, vector_min
 from gpuclust.backends.cpu.threads import Workers
 from gpuclust.backends.protocol import SHORT_ROW
 
@@ -149,10 +149,10 @@ def _assign(
         for c in range(len(centres)):
             _measure(strip, count, centres[c])
             for t in range(count):  # two loops, because one that writes all three does not vectorise
-                nearest[t] = larger(nearest[t], np.float64(c) if distances[t] < best[t] else 0.0)
+                nearest[t] = vector_max(nearest[t], np.float64(c) if distances[t] < best[t] else 0.0)
             for t in range(count):
-                second[t] = smaller(second[t], larger(best[t], distances[t]))
-                best[t] = smaller(best[t], distances[t])
+                second[t] = vector_min(second[t], vector_max(best[t], distances[t]))
+                best[t] = vector_min(best[t], distances[t])
         for t in range(count):
             best[t], second[t] = np.sqrt(best[t]) * _UP + _UNDERFLOW, np.sqrt(second[t]) * _DOWN
         for t, i in enumerate(strip.members[:count]):
@@ -184,4 +184,4 @@ def _add_gains(
                 total += int(greater(before[t] - strip.distances[t], 0.0) * value[t])
             saved[c] += total
             for t in range(count):
-                after[t] = smaller(after[t], strip.distances[t])
+                after[t] = vector_min(after[t], strip.distances[t])

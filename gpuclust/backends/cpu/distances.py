@@ -7,7 +7,7 @@ import numpy as np
 from gpuclust.backends.cpu.jit import helper, kernel, unordered_helper
 from gpuclust.backends.cpu.products import finish_squares, product_tile
 from gpuclust.backends.cpu.rows import raw_rows, take
-from gpuclust.backends.cpu.simd import larger
+from gpuclust.backends.cpu.simd import vector_max
 from gpuclust.backends.cpu.threads import Workers
 from gpuclust.backends.protocol import SHORT_ROW, Block, Formula
 
@@ -47,7 +47,7 @@ def distances(x: Block, y: Block, formula: Formula, p: float, out: np.ndarray, w
 def _minkowski(a: np.ndarray, b: np.ndarray, p: float) -> float:
     largest = 0.0
     for j in range(len(a)):
-        largest = larger(largest, abs(a[j] - b[j]))
+        largest = vector_max(largest, abs(a[j] - b[j]))
     if largest == 0:
         return 0.0
     total = 0.0
@@ -86,7 +86,7 @@ def _directly(
                     row[j] += abs(a - column[j])
             elif formula == Formula.CHEBYSHEV:
                 for j in range(len(row)):
-                    row[j] = larger(row[j], abs(a - column[j]))
+                    row[j] = vector_max(row[j], abs(a - column[j]))
             elif formula == Formula.HAMMING:
                 for j in range(len(row)):
                     row[j] += 1.0 if a != column[j] else 0.0

@@ -36,7 +36,7 @@ intrinsic: Callable[[Any], Any] = numba.extending.intrinsic  # its callers omit 
 
 @helper
 def lesser(a: float, b: float) -> float:
-    """`min` in one instruction: the built-in spends several on NaN."""
+    """`min` in one instruction: the built-in spends several on NaN. Unlike `simd.vector_min`, it takes any type."""
     return a if a < b else b
 
 

@@ -55,7 +55,8 @@ class ScreenedTracker:
             rank = min(len(known.excluded), 1)
             width = scanner.choose_width(centres, lambda _, gaps: np.partition(gaps, rank)[:, rank], self._scans_ahead)
             if width != self._width:
-                self._width, self._columns = width, (columns := scanner.columns(len(centres), width))
+                columns = scanner.columns(len(centres), width)
+                self._width, self._columns = width, columns
         columns.order[:] = drift.by_centre.argsort()[::-1]
         drift.by_group[:-1] = drift.by_centre[columns.order[::MARK_WIDTH]]
         scanner.fill(columns, centres)
@@ -152,10 +153,10 @@ def _queue_widest_first(needs: np.ndarray, start: int, offsets: np.ndarray, queu
     """A counting sort of the rows, so that those in a tile need much the same columns. Returns how many need any."""
     for need in needs:
         offsets[need] += 1
-    waiting = 0
+    placed = 0
     for need in range(len(offsets) - 1, -1, -1):
-        offsets[need], waiting = waiting, waiting + offsets[need]
-    waiting = offsets[0]
+        offsets[need], placed = placed, placed + offsets[need]
+    waiting = offsets[0]  # the rows that need nothing come last
     for t, need in enumerate(needs):
         queue[offsets[need]] = start + t
         offsets[need] += 1

@@ -91,7 +91,7 @@ def _extreme(name: str) -> Any:
     return intrinsic(define)
 
 
-smaller, larger = _extreme("llvm.minnum"), _extreme("llvm.maxnum")
+vector_min, vector_max = _extreme("llvm.minnum"), _extreme("llvm.maxnum")
 
 
 def fixed_dot(length: int) -> Any:
