@@ -10,14 +10,40 @@ from typing import TYPE_CHECKING, Any
 from gpuclust.exceptions import DegenerateClusteringWarning, DeviceError
 
 if TYPE_CHECKING:
+    from gpuclust.density.dbscan import DBSCAN
+    from gpuclust.density.dedup import deduplicate
+    from gpuclust.density.hdbscan import HDBSCAN
+    from gpuclust.density.mean_shift import MeanShift
+    from gpuclust.density.region_growing import RegionGrowing
     from gpuclust.pairwise import pairwise_distances
     from gpuclust.partitional.kmeans import KMeans
+    from gpuclust.partitional.qt import QTClustering
 
-__version__ = "0.1.0"
-__all__ = ["DegenerateClusteringWarning", "DeviceError", "KMeans", "pairwise_distances"]
+__version__ = "0.2.0"
+__all__ = [
+    "DBSCAN",
+    "HDBSCAN",
+    "DegenerateClusteringWarning",
+    "DeviceError",
+    "KMeans",
+    "MeanShift",
+    "QTClustering",
+    "RegionGrowing",
+    "deduplicate",
+    "pairwise_distances",
+]
 
 # Imported on first use: scikit-learn and numba take a second, which `gpuclust --help` should not.
-_HOMES = {"KMeans": "gpuclust.partitional.kmeans", "pairwise_distances": "gpuclust.pairwise"}
+_HOMES = {
+    "DBSCAN": "gpuclust.density.dbscan",
+    "HDBSCAN": "gpuclust.density.hdbscan",
+    "KMeans": "gpuclust.partitional.kmeans",
+    "MeanShift": "gpuclust.density.mean_shift",
+    "QTClustering": "gpuclust.partitional.qt",
+    "RegionGrowing": "gpuclust.density.region_growing",
+    "deduplicate": "gpuclust.density.dedup",
+    "pairwise_distances": "gpuclust.pairwise",
+}
 
 
 def __getattr__(name: str) -> Any:

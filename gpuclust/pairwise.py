@@ -6,8 +6,15 @@ from typing import Any
 import numpy as np
 
 from gpuclust.data.inputs import Matrix, as_matrix
+from gpuclust.data.precomputed import DenseDistances
 from gpuclust.data.rows import workspace
-from gpuclust.scans.distances import callable_distance_matrix, canonical_metric, distance_matrix, rows_for_metric
+from gpuclust.scans.distances import (
+    callable_distance_matrix,
+    canonical_metric,
+    device_for_function,
+    distance_matrix,
+    rows_for_metric,
+)
 
 
 def pairwise_distances(
@@ -50,9 +57,7 @@ def pairwise_distances(
     if widths[0] != widths[-1]:
         raise ValueError(f"X has {widths[0]} features, but Y has {widths[1]}")
     if callable(metric):
-        if device not in ("auto", "cpu"):
-            raise ValueError(f"a Python function as metric runs on the CPU only, but device is {device!r}")
-        with workspace("cpu", None, *inputs) as space:
+        with workspace(device_for_function(device), None, *inputs) as space:
             rows = [space.load(matrix) for matrix in inputs]
             return callable_distance_matrix(rows[0], rows[-1], metric)
     metric = canonical_metric(metric, p)
@@ -65,8 +70,6 @@ def _precomputed(inputs: list[Matrix], device: str) -> np.ndarray:
     shape = inputs[0].values.shape
     if shape[1] != (columns := len(inputs[-1].values)):
         raise ValueError(f"a precomputed X must have shape ({shape[0]}, {columns}), but has shape {shape}")
-    with workspace(device, None, inputs[0]) as space:
-        distances = space.load(inputs[0]).take(np.arange(shape[0]))
-    if (negative := (distances < 0).any(axis=1)).any():
-        raise ValueError(f"the precomputed X has a negative distance in row {negative.argmax()}")
+    with workspace(device, None, inputs[0]):  # refuses an unusable device, as for any other metric
+        distances = DenseDistances(inputs[0], square=False).tile(np.arange(shape[0]), np.arange(shape[1]))
     return distances.astype(np.float32) if inputs[0].fits_float32 else distances

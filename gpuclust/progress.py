@@ -1,5 +1,6 @@
 """The progress bar behind `verbose`."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 from tqdm import tqdm
@@ -20,6 +21,12 @@ class Progress:
     def advance(self, steps: int = 1) -> None:
         if self._bar is not None:
             self._bar.update(steps)
+
+    def shares(self, name: str) -> Callable[[float], None]:
+        """Start a stage that is told how much of it is done, from 0 to 1."""
+        self.stage(name, "%", 100)
+        bar = self._bar
+        return lambda share: None if bar is None else bar.update(int(100 * share) - bar.n)
 
     def _close(self) -> None:
         if self._bar is not None:

@@ -9,7 +9,8 @@ ROOT = Path(gpuclust.__file__).parent
 LAYERS = [
     {"__main__", "__init__"},
     {"cli"},
-    {"partitional", "pairwise", "diagnostics"},
+    {"partitional", "density", "pairwise", "diagnostics"},
+    {"fitting"},
     {"io"},
     {"scans"},
     {"data"},

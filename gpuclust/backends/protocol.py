@@ -15,6 +15,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from gpuclust.backends.queries import Join
+
 Array: TypeAlias = Any  # a C-contiguous array in the backend's own memory
 
 SHORT_ROW = 16
@@ -41,6 +43,14 @@ def stored_as(values: np.ndarray, kind: Kind) -> np.ndarray:
     return stored.view(np.uint16) if kind == Kind.FLOAT16 else stored
 
 
+def floats_of(stored: np.ndarray, kind: Kind) -> np.ndarray:
+    """The reverse of `stored_as`, as float32 or float64. It may be `stored` itself."""
+    if kind == Kind.BFLOAT16:
+        return (stored.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    numbers = stored.view(np.float16) if kind == Kind.FLOAT16 else stored
+    return numbers if kind == Kind.FLOAT64 else numbers.astype(np.float32, copy=False)
+
+
 class Formula(IntEnum):
     """The built-in distances. Cosine and correlation are `HALF_SQEUCLIDEAN` on unit rows."""
 
@@ -52,6 +62,13 @@ class Formula(IntEnum):
     MINKOWSKI = 5
     HAMMING = 6
     JACCARD = 7
+
+
+class Weighting(IntEnum):
+    """A row's weight, from its exact distance s to a point and a limit."""
+
+    FLAT = 0  # 1 if s <= limit, else 0
+    GAUSSIAN = 1  # exp(-s / (2 limit))
 
 
 class Block(NamedTuple):
@@ -144,6 +161,20 @@ class Backend(Protocol):
 
     def screen(self, block: Block, frame: Frame, spare_bytes: Callable[[], int]) -> Screen:
         """`spare_bytes` tells, when asked, how much more memory the screen may take to go faster."""
+
+    def join_bytes(self, x: Block, y: Block) -> int:
+        """The least memory that a join of these blocks needs."""
+
+    def join(self, x: Block, y: Block, frame: Frame, spare_bytes: Callable[[], int]) -> Join:
+        """A screened join of x's rows with y's, whose keys are exact distances. y may be x."""
+
+    def weighted_sums(
+        self, block: Block, points: np.ndarray, weighting: Weighting, limit: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each host point, the float64 sums of weight * row and of weight, on the host.
+
+        A flat weight is exact. The sums are the same across backends up to rounding.
+        """
 
     def move_rows(self, block: Block, weights: Array, fixed: FixedPoint, old: Array, new: Array, sums: Array) -> None:
         """Move each weighted row from `sums[old]` (none if negative) to `sums[new]`, then set old = new.

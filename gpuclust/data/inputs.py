@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gpuclust.backends.protocol import Kind
+from gpuclust.backends.protocol import Kind, floats_of
 from gpuclust.backends.selection import adopt_gpu_array
 
 _KINDS = {kind.name.lower(): kind for kind in Kind}
@@ -27,6 +27,20 @@ class Matrix(NamedTuple):
     @property
     def gpu(self) -> int | None:
         return None if isinstance(self.values, np.ndarray) else self.values.device.id
+
+    def take(self, indices: np.ndarray) -> "Matrix":
+        """A copy of some rows, in the same place."""
+        if self.gpu is None:
+            return self._replace(values=np.ascontiguousarray(self.values[indices]))
+        with self.values.device:
+            return self._replace(values=self.values.take(indices, axis=0))
+
+    def on_host(self) -> "Matrix":
+        return self if self.gpu is None else self._replace(values=self.values.get())
+
+    def floats(self) -> np.ndarray:
+        """The numbers on the host, as float32 or float64."""
+        return floats_of(self.on_host().values, self.kind)
 
 
 def as_matrix(data: Any, name: str = "X") -> Matrix:
@@ -53,7 +67,7 @@ def as_host_floats(data: Any, name: str) -> np.ndarray:
     values, kind = _unwrap(data, name)
     values = values if isinstance(values, np.ndarray) else values.get()
     if kind == Kind.BFLOAT16:
-        values = (values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        values = floats_of(values, kind)
     return np.array(_storable(values, name), np.float64, order="C")
 
 

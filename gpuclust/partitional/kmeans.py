@@ -1,20 +1,19 @@
 """The KMeans estimator: parameters, restarts and results around `seeding`, `local_search` and `lloyd`."""
 
-import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.data.inputs import Matrix, as_host_floats, as_matrix, as_weights
 from gpuclust.data.rows import Rows, Workspace, workspace
 from gpuclust.exceptions import DegenerateClusteringWarning
+from gpuclust.fitting.parameters import check_features, require_choice, require_count, require_number, usable_centres
 from gpuclust.partitional.lloyd import Solution, lloyd
 from gpuclust.partitional.local_search import improve_start
 from gpuclust.partitional.seeding import kmeans_plus_plus, random_rows
@@ -115,8 +114,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             if isinstance(seed, np.random.Generator)
             else check_random_state(seed)
         )
-        if hasattr(X, "columns"):  # refuses unusable column names before the work, and leaves self as it was
-            validate_data(BaseEstimator(), X, skip_check_array=True)
+        check_features(None, X, None)
 
         with workspace(self.device, self.max_memory, matrix) as space, Progress(bool(self.verbose)) as progress:
             rows = space.load(matrix, unit=self.metric == "cosine")
@@ -138,7 +136,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
             best = min(map(run, starts), key=lambda solution: solution.error)
 
-        validate_data(self, X if hasattr(X, "columns") else matrix.values, skip_check_array=True)
+        check_features(self, X, matrix.values)
         self.cluster_centers_, self.labels_, self.n_iter_ = best.centres, best.labels, best.iterations
         self.inertia_ = self._objective(best.error) * weight_unit
         self.device_ = space.backend.name
@@ -154,14 +152,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def transform(self, X: Any) -> np.ndarray:
         """The (n, n_clusters) Euclidean or cosine distances from the rows to the centres."""
         with self._fitted_rows(X) as (space, matrix, rows):
-            centres = space.load_points(self._centres(), "cluster_centers_")
+            centres = space.load_points(usable_centres(self), "cluster_centers_")
             return distance_matrix(rows, centres, self.metric, narrow=matrix.fits_float32)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of X under the fitted centres."""
         with self._fitted_rows(X) as (_, _, rows):
             weights = as_weights(sample_weight, rows.n)
-            distances = rows.distances_to(self._centres(), self._nearest(rows))
+            distances = rows.distances_to(usable_centres(self), self._nearest(rows))
         return -self._objective(float((distances if weights is None else distances * weights).sum()))
 
     def __sklearn_tags__(self) -> Any:
@@ -170,16 +168,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return tags
 
     def _check_parameters(self) -> None:
-        counts = {"n_clusters": self.n_clusters, "max_iter": self.max_iter}
-        for name, value in (counts if self.n_init == "auto" else {**counts, "n_init": self.n_init}).items():
-            if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
-                raise ValueError(f"{name} must be a positive integer, not {value!r}")
-        if not (isinstance(self.tol, Real) and 0 <= self.tol < math.inf):
-            raise ValueError(f"tol must be zero or a positive number, not {self.tol!r}")
-        if self.metric not in ("euclidean", "cosine"):
-            raise ValueError(f"metric must be 'euclidean' or 'cosine', not {self.metric!r}")
-        if self.algorithm not in ("lloyd", "elkan"):
-            raise ValueError(f"algorithm must be 'lloyd' or 'elkan', not {self.algorithm!r}")
+        require_count("n_clusters", self.n_clusters)
+        require_count("max_iter", self.max_iter)
+        if self.n_init != "auto":
+            require_count("n_init", self.n_init)
+        require_number("tol", self.tol, zero=True)
+        require_choice("metric", self.metric, "euclidean", "cosine")
+        require_choice("algorithm", self.algorithm, "lloyd", "elkan")
         if self.init is None or (isinstance(self.init, str) and self.init not in ("k-means++", "random")):
             raise ValueError(f"init must be 'k-means++', 'random', an array or a function, not {self.init!r}")
 
@@ -204,19 +199,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _fitted_rows(self, X: Any) -> Iterator[tuple[Workspace, Matrix, Rows]]:
         check_is_fitted(self)
         matrix = as_matrix(X)
-        validate_data(self, X if hasattr(X, "columns") else matrix.values, skip_check_array=True, reset=False)
+        check_features(self, X, matrix.values, reset=False)
         with workspace(self.device, self.max_memory, matrix) as space:
             yield space, matrix, space.load(matrix, unit=self.metric == "cosine")
 
-    def _centres(self) -> np.ndarray:
-        """`cluster_centers_` as the backends need it: users replace it, and joblib maps it read-only."""
-        centres = np.require(self.cluster_centers_, np.float64, ["C", "W", "E"])
-        if centres.ndim != 2 or centres.shape[1] != self.n_features_in_ or not np.isfinite(centres).all():
-            raise ValueError(f"cluster_centers_ must be finite rows of {self.n_features_in_} features")
-        return centres
-
     def _nearest(self, rows: Rows) -> np.ndarray:
-        centres = self._centres()
+        centres = usable_centres(self)
         return Search(rows, max(centres.max(), -centres.min())).nearest(centres)
 
     def _objective(self, squared_error: float) -> float:

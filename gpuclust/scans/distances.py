@@ -38,6 +38,12 @@ def canonical_metric(metric: str, p: float) -> str:
     return _SPECIAL_POWERS.get(p, name)
 
 
+def device_for_function(device: str) -> str:
+    if device not in ("auto", "cpu"):
+        raise ValueError(f"a Python function as metric runs on the CPU only, but device is {device!r}")
+    return "cpu"
+
+
 def rows_for_metric(space: Workspace, matrix: Matrix, metric: str) -> Rows:
     rows = space.load(matrix, unit=metric == "cosine")
     if metric != "correlation":

@@ -20,7 +20,7 @@ class Search:
         self.rows = rows
         backend = rows.backend
         rows.budget.claim(backend.screen_bytes(rows.block), "the search index", "use fewer rows at a time")
-        self._frame = _frame(rows, reach)
+        self._frame = frame_for(rows, reach)
         self.screen = backend.screen(rows.block, self._frame, rows.budget.spare)
 
     def nearest(self, centres: np.ndarray, exclude: np.ndarray | None = None) -> np.ndarray:
@@ -49,7 +49,7 @@ def _nearest(backend: Backend, screen: Screen, centres: np.ndarray, exclude: np.
     return backend.to_host(screen.nearest(backend.to_device(centres), excluded))
 
 
-def _frame(rows: Rows, reach: float) -> Frame:
+def frame_for(rows: Rows, reach: float) -> Frame:
     """A frame near most rows. It sets how much a screen prunes, never the answer."""
     count = min(rows.n, _FRAME_ROWS)
     sample = rows.take(np.arange(count) * rows.n // count)

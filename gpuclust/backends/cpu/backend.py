@@ -14,9 +14,11 @@ from gpuclust.backends.cpu.gains import gains
 from gpuclust.backends.cpu.nearest import ScreenedTracker
 from gpuclust.backends.cpu.rows import raw_rows, read_cost
 from gpuclust.backends.cpu.scanner import Scanner
+from gpuclust.backends.cpu.screened_join import ScreenedJoin
 from gpuclust.backends.cpu.sums import centroids, move_rows
 from gpuclust.backends.cpu.threads import Workers
-from gpuclust.backends.protocol import Block, Extent, FixedPoint, Formula, Frame, Tracker
+from gpuclust.backends.cpu.weighted import weighted_sums
+from gpuclust.backends.protocol import Block, Extent, FixedPoint, Formula, Frame, Tracker, Weighting
 
 
 class CpuScreen:
@@ -48,13 +50,13 @@ class CpuBackend:
     name = "cpu"
 
     def __init__(self) -> None:
-        self._workers = Workers()
+        self.workers = Workers()
 
     def activate(self) -> AbstractContextManager[Any]:
-        return self._workers.running()
+        return self.workers.running()
 
     def describe(self) -> str:
-        return f"{self._workers.count} thread(s)"
+        return f"{self.workers.count} thread(s)"
 
     def free_memory(self) -> int:
         return psutil.virtual_memory().available
@@ -75,7 +77,7 @@ class CpuBackend:
             bits = np.zeros(d, np.int64)
             return bits, rows.extent(raw, start, stop, np.empty(d), np.zeros(d, np.int32), bits)
 
-        bits, faintest = zip(*self._workers.over_ranges(task, n, read_cost(d)), strict=True)
+        bits, faintest = zip(*self.workers.over_ranges(task, n, read_cost(d)), strict=True)
         return Extent(np.fmin(np.max(bits, axis=0).view(np.float64), np.inf), min(faintest))
 
     def take(self, block: Block, indices: np.ndarray) -> np.ndarray:
@@ -86,24 +88,35 @@ class CpuBackend:
     def own_distances(self, block: Block, centres: np.ndarray, labels: np.ndarray) -> np.ndarray:
         (n, d), raw = block.values.shape, raw_rows(block)
         out = np.empty(n)
-        self._workers.over_ranges(
+        self.workers.over_ranges(
             lambda start, stop: rows.own_distances(raw, start, stop, centres, labels, np.empty(d), out), n, read_cost(d)
         )
         return out
 
     def distances(self, x: Block, y: Block, formula: Formula, p: float, out: np.ndarray) -> None:
-        distances(x, y, formula, p, out, self._workers)
+        distances(x, y, formula, p, out, self.workers)
 
     def screen_bytes(self, block: Block) -> int:
         return 24 * len(block.values)
 
     def screen(self, block: Block, frame: Frame, spare_bytes: Callable[[], int]) -> CpuScreen:
-        return CpuScreen(Scanner(block, frame, spare_bytes, self._workers))
+        return CpuScreen(Scanner(block, frame, spare_bytes, self.workers))
+
+    def join_bytes(self, x: Block, y: Block) -> int:
+        return self.screen_bytes(x)
+
+    def join(self, x: Block, y: Block, frame: Frame, spare_bytes: Callable[[], int]) -> ScreenedJoin:
+        return ScreenedJoin(Scanner(x, frame, spare_bytes, self.workers), y)
+
+    def weighted_sums(
+        self, block: Block, points: np.ndarray, weighting: Weighting, limit: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return weighted_sums(block, points, weighting, limit, self.workers)
 
     def move_rows(
         self, block: Block, weights: np.ndarray, fixed: FixedPoint, old: np.ndarray, new: np.ndarray, sums: np.ndarray
     ) -> None:
-        move_rows(raw_rows(block), weights, fixed, old, new, sums, self._workers)
+        move_rows(raw_rows(block), weights, fixed, old, new, sums, self.workers)
 
     def centroids(
         self, sums: np.ndarray, fixed: FixedPoint, previous: np.ndarray, unit: bool, tolerance: float
@@ -115,4 +128,4 @@ class CpuBackend:
             centroids(sums[some], fixed, previous[some], unit, tolerance, np.empty(sums.shape[2]), out[some], status)
             return status
 
-        return out, functools.reduce(np.add, self._workers.over_ranges(task, len(out), 8 * read_cost(out.shape[1])))
+        return out, functools.reduce(np.add, self.workers.over_ranges(task, len(out), 8 * read_cost(out.shape[1])))

@@ -76,6 +76,25 @@ def score_limit(distance: float, square: float, lens: Lens, slack: float) -> np.
 
 
 @helper
+def squared_reach(key: float, square: float, lens: Lens) -> np.float32:
+    """`score_limit` before the row's own length comes off, for an exact distance outside the frame.
+
+    It is finite, so an infinite score never passes. It holds with either end's `square`, as the ends'
+    lengths differ by D at most. Its spare u's let one pair's scores be moved by the gap between two reaches.
+    """
+    distance = lesser(np.sqrt(key + 1e-300) * lens.zoom, 2.0**60)
+    reach = distance + blur(distance, square, lens)
+    return np.float32(reach * reach * (1 + 64 * U))
+
+
+@helper
+def least_key(distance: float, lens: Lens) -> float:
+    """The least exact distance, outside the frame, of a pair that is at least `distance` apart in it."""
+    unframed = distance / lens.zoom
+    return unframed * unframed if unframed > 1e-140 else 0.0  # smaller squares lose terms to underflow
+
+
+@helper
 def distance_floor(score: float, square: float, lens: Lens, slack: float) -> float:
     """The least distance that a centre with this score can have."""
     distance = np.sqrt(lesser(greater(score + square * (1 - slack), 0.0), 1e300))  # infinity less its blur is NaN

@@ -14,7 +14,7 @@ from gpuclust.backends.protocol import SHORT_ROW, Block, Formula
 
 def distances(x: Block, y: Block, formula: Formula, p: float, out: np.ndarray, workers: Workers) -> None:
     (n, m), d = out.shape, x.values.shape[1]
-    by_product = formula <= Formula.HALF_SQEUCLIDEAN and d > SHORT_ROW and min(n, m) > 2
+    by_product = _by_product(formula, n, m, d)
     side = max(32, min(512 if by_product else 256, 2**19 // d))
     symmetric = x is y
     corners = [(i, j) for i in range(0, n, side) for j in range(i if symmetric else 0, m, side)]
@@ -27,12 +27,7 @@ def distances(x: Block, y: Block, formula: Formula, p: float, out: np.ndarray, w
 
     def task(first: int, last: int) -> None:
         for i, j in corners[first:last]:
-            left, right = values(x, i), values(y, j)
-            if by_product:
-                tile = product_tile(left, right, formula, out.dtype)
-            else:
-                tile = np.empty((len(left), len(right)))
-                _directly(left, right, np.ascontiguousarray(right.T), int(formula), p, tile)
+            tile = distance_tile(values(x, i), values(y, j), formula, p, out.dtype)
             if by_product and symmetric and i == j:
                 tile = np.minimum(tile, tile.T)  # BLAS may round the two halves differently
             out[i : i + side, j : j + side] = tile
@@ -43,8 +38,32 @@ def distances(x: Block, y: Block, formula: Formula, p: float, out: np.ndarray, w
     workers.over_ranges(task, len(corners), min(side, n) * min(side, m) * (d * term_cost + 64))
 
 
+def _by_product(formula: Formula, n: int, m: int, d: int) -> bool:
+    return formula <= Formula.HALF_SQEUCLIDEAN and d > SHORT_ROW and min(n, m) > 2
+
+
+def distance_tile(left: np.ndarray, right: np.ndarray, formula: Formula, p: float, result: np.dtype) -> np.ndarray:
+    """The float64 distances between two sets of float64 rows, as precise as a `result` needs them."""
+    if _by_product(formula, len(left), *right.shape):
+        return product_tile(left, right, formula, result)
+    tile = np.empty((len(left), len(right)))
+    _directly(left, right, np.ascontiguousarray(right.T), int(formula), p, tile)
+    return tile
+
+
 @helper
-def _minkowski(a: np.ndarray, b: np.ndarray, p: float) -> float:
+def pair_distance(a: np.ndarray, b: np.ndarray, formula: int, p: float) -> float:
+    """The key of one pair, for the two formulas whose last bits differ between backends."""
+    if formula == Formula.MINKOWSKI:
+        return minkowski(a, b, p)
+    total = 0.0
+    for j in range(len(a)):
+        total += abs(a[j] - b[j])
+    return total
+
+
+@helper
+def minkowski(a: np.ndarray, b: np.ndarray, p: float) -> float:
     largest = 0.0
     for j in range(len(a)):
         largest = vector_max(largest, abs(a[j] - b[j]))
@@ -76,7 +95,7 @@ def _directly(
         row = tile[i]
         if formula == Formula.MINKOWSKI or formula == Formula.JACCARD:
             for j in range(len(row)):
-                row[j] = _jaccard(left[i], right[j]) if formula == Formula.JACCARD else _minkowski(left[i], right[j], p)
+                row[j] = _jaccard(left[i], right[j]) if formula == Formula.JACCARD else minkowski(left[i], right[j], p)
             continue
         row[:] = 0.0
         for c in range(d):

@@ -31,7 +31,11 @@ class Scanner:
         self._tiles: dict[int, tuple[tuple[int, ...], Tile]] = {}
 
     def choose_width(
-        self, points: np.ndarray, reach: Callable[[np.ndarray, np.ndarray], np.ndarray], scans: int = 1
+        self,
+        points: np.ndarray,
+        reach: Callable[[np.ndarray, np.ndarray], np.ndarray],
+        scans: float = 1,
+        probe: np.ndarray | None = None,
     ) -> int:
         """The width for `scans` scans of these centres. `reach(rows, squared distances)` gives the rows' limits.
 
@@ -49,8 +53,8 @@ class Scanner:
             self._axes = heads.principal_axes(self._framed_rows(heads.spread(n, heads.basis_rows(n, d))), self._widest)
         framed = np.empty(points.shape, np.float32)
         bounds.frame_points(points, self.source.lens, framed, np.empty(len(points), np.float32))
-        probe = heads.spread(n, heads.PROBE_ROWS)
-        rates = heads.survival_rates(self._framed_rows(probe), framed, self._axes, lambda gaps: reach(probe, gaps))
+        tried = heads.spread(n, heads.PROBE_ROWS) if probe is None else probe
+        rates = heads.survival_rates(self._framed_rows(tried), framed, self._axes, lambda gaps: reach(tried, gaps))
         if not self.source.heads.size:
             stored = min(rates, key=lambda w: pairs * heads.cheapest_width(rates, d, w)[0] + n * d * w)
             self._forgone += pairs * (d - heads.cheapest_width(rates, d, stored)[0])
@@ -73,7 +77,8 @@ class Scanner:
 
     def fill(self, columns: Columns, points: np.ndarray) -> None:
         """Put these centres in `columns`, in its order."""
-        columns.points[:] = points
+        if points is not columns.points:
+            columns.points[:] = points
         columns.position[columns.order] = np.arange(len(points))
 
         def task(start: int, stop: int) -> None:
@@ -86,8 +91,8 @@ class Scanner:
 
         self.workers.over_ranges(task, len(points), 2 * read_cost(self.d) + self._staged_axes.size)
 
-    def scan(self, task: Callable[[int, int, Tile], np.ndarray | None], columns: Columns) -> list:
-        """The results of task(start, stop, tile) over all the rows."""
+    def scan(self, task: Callable[[int, int, Tile], np.ndarray | None], columns: Columns, n: int | None = None) -> list:
+        """The results of task(start, stop, tile) over n rows, by default all."""
 
         def with_tile(start: int, stop: int) -> np.ndarray | None:
             # A thread keeps its tile, because a fresh one would fault its pages in again.
@@ -97,7 +102,7 @@ class Scanner:
             return task(start, stop, self._tiles[thread][1])
 
         work_each = columns.factor.size + 16 * len(columns.factor) + read_cost(self.d)
-        return self.workers.over_ranges(with_tile, self.n, work_each)
+        return self.workers.over_ranges(with_tile, self.n if n is None else n, work_each)
 
     def _framed_rows(self, members: np.ndarray) -> np.ndarray:
         factor = np.empty((len(members), self.d + 2), np.float32)

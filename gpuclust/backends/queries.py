@@ -1,0 +1,82 @@
+"""Neighbourhood queries: what is asked, and where the answers go.
+
+A `Join` finds the pairs of a row and a column that may matter, by whatever pruning suits it, and
+applies the query to each with the pair's *key*. A key is the exact distance of `protocol` for the
+Euclidean family, and the distance itself for other metrics. Every array is indexed by position in
+the lists of rows and columns that the join was given. What an algorithm reads from the answers does
+not depend on the order in which the pairs came.
+"""
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+NOBODY = 2**31 - 1  # an empty place in a ranking; it loses every tie
+
+
+class Goal(IntEnum):
+    NEAREST = 0  # rank each row's nearest columns in other groups than its own
+    PAIRS = 1  # collect the pairs within the limit, and give up when `Edges` is full
+    LINKS = 2  # count each row's neighbours, link the core rows, and collect the pairs that came too early
+
+
+class Ranking(NamedTuple):
+    """A pair's rank is max(key, both floors), then the column's position."""
+
+    keys: np.ndarray  # (rows, k) ascending; it starts filled with each row's limit
+    columns: np.ndarray  # (rows, k) int32; it starts filled with NOBODY
+    row_floors: np.ndarray
+    column_floors: np.ndarray
+
+
+class Edges(NamedTuple):
+    ends: np.ndarray  # (capacity, 2) int32: a row and a column
+    keys: np.ndarray  # (capacity,)
+    found: np.ndarray  # (1,) int64; past the capacity, it says only that some were lost
+
+
+class Density(NamedTuple):
+    """A row is core once its neighbours' weights have paid what it lacks.
+
+    A pair of core rows is linked at once. Any other pair is collected, and has paid toward a row that
+    still lacks something, so with unit weights fewer than min_samples pairs a row are collected.
+    """
+
+    weights: np.ndarray  # int64
+    lacking: np.ndarray  # int64
+
+
+class Query(NamedTuple):
+    """The parts that a goal does not use are empty."""
+
+    goal: int
+    limit: float  # PAIRS and LINKS: the greatest key that counts
+    # int32. A pair within one group is skipped. For LINKS both are one union-find forest, with parent <= child.
+    row_groups: np.ndarray
+    column_groups: np.ndarray
+    ranking: Ranking
+    edges: Edges
+    density: Density
+
+
+def empty_edges(capacity: int) -> Edges:
+    return Edges(np.empty((capacity, 2), np.int32), np.empty(capacity), np.zeros(1, np.int64))
+
+
+def blank_query(goal: Goal) -> Query:
+    groups, floors, weights = np.empty(0, np.int32), np.empty(0), np.empty(0, np.int64)
+    ranking = Ranking(np.empty((0, 1)), np.empty((0, 1), np.int32), floors, floors)
+    return Query(int(goal), 0.0, groups, groups, ranking, empty_edges(0), Density(weights, weights))
+
+
+class Join(Protocol):
+    """Two sets of rows, or one, prepared for queries."""
+
+    def run(self, query: Query, rows: np.ndarray, columns: np.ndarray, done: Callable[[float], None]) -> None:
+        """Answer the query in place, for int64 row numbers of each set. `done` is told the share finished.
+
+        If `columns is rows`, the set is joined with itself: no row meets itself, and PAIRS and LINKS
+        see each pair once. LINKS needs this.
+        """

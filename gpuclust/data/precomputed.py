@@ -1,0 +1,100 @@
+"""Distances that the user computed: a dense matrix or a sparse graph, validated and kept on the host."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gpuclust.backends.protocol import floats_of
+from gpuclust.data.inputs import Matrix, as_host_floats
+from gpuclust.data.rows import workspace
+
+_SIDE = 512
+_SLOPPINESS = 0.01  # of the largest distance: more than rounding could put on the diagonal, or between the halves
+
+
+class DenseDistances:
+    """With `square`, they are between the rows of one set, and the lesser of [i, j] and [j, i] counts."""
+
+    def __init__(self, matrix: Matrix, square: bool) -> None:
+        with workspace("cpu", None) as space:
+            rows = space.load(matrix)
+        self._values, self._kind, self.shape = rows.block.values, matrix.kind, (rows.n, rows.d)
+        for top in range(0, rows.n, _SIDE):
+            if (negative := self._read(slice(top, top + _SIDE), slice(None)).min(axis=1) < 0).any():
+                raise ValueError(f"the precomputed X has a negative distance in row {top + negative.argmax()}")
+        self._lopsided = square and self._check_square(_SLOPPINESS * rows.extent.columns.max())
+
+    def tile(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        tile = self._read(_run(rows), _run(columns))
+        if self._lopsided:
+            tile = np.minimum(tile, self._read(_run(columns), _run(rows)).T)
+        return np.array(tile, np.float64, order="C")
+
+    def _read(self, rows: np.ndarray | slice, columns: np.ndarray | slice) -> np.ndarray:
+        both_listed = isinstance(rows, np.ndarray) and isinstance(columns, np.ndarray)
+        return floats_of(self._values[rows[:, None] if both_listed else rows, columns], self._kind)  # type: ignore[index]
+
+    def _check_square(self, tolerance: float) -> bool:
+        """Returns whether the two halves differ at all."""
+        _require_square(self.shape)
+        _require_zero_diagonal(floats_of(self._values.diagonal(), self._kind), tolerance)
+        lopsided = False
+        for top in range(0, self.shape[0], _SIDE):
+            for left in range(top, self.shape[0], _SIDE):
+                down, across = slice(top, top + _SIDE), slice(left, left + _SIDE)
+                gaps = np.abs(self._read(down, across) - self._read(across, down).T)
+                if (widest := gaps.max()) > tolerance:
+                    i, j = np.argwhere(gaps > tolerance)[0] + (top, left)
+                    raise ValueError(f"the precomputed X is not symmetric: [{i}, {j}] and [{j}, {i}] differ")
+                lopsided |= bool(widest)
+        return lopsided
+
+
+def as_graph(data: Any, square: bool) -> sparse.csr_array:
+    """The stored entries as float64, zeros included. With `square` they go both ways, at the lesser length."""
+    if data.ndim != 2 or 0 in data.shape:
+        raise ValueError(f"the precomputed X must be a matrix with at least one row, but has shape {data.shape}")
+    entries = sparse.coo_array(data, copy=True).tocsr().tocoo()  # adds up repeated entries, as SciPy reads them
+    i, j, lengths = entries.row, entries.col, as_host_floats(entries.data, "X")
+    if (bad := ~(np.isfinite(lengths) & (lengths >= 0))).any():
+        cause = "a negative distance" if lengths[bad][0] < 0 else "NaN or infinity"
+        raise ValueError(f"the precomputed X has {cause} in row {i[bad][0]}")
+    if not square:
+        return sparse.csr_array((lengths, (i, j)), shape=data.shape)
+    _require_square(data.shape)
+    _require_zero_diagonal(entries.diagonal(), _SLOPPINESS * lengths.max(initial=0))
+    return undirected_graph(data.shape[0], i, j, lengths)
+
+
+def undirected_graph(n: int, i: np.ndarray, j: np.ndarray, lengths: np.ndarray) -> sparse.csr_array:
+    """Each edge both ways, at the least length given for it, with no loops."""
+    codes = np.minimum(i, j).astype(np.int64) * n + np.maximum(i, j)
+    order = np.flatnonzero(i != j)
+    order = order[np.argsort(codes[order])]
+    starts = np.flatnonzero(np.diff(codes[order], prepend=-1))
+    first = order[starts]
+    return both_ways(n, i[first], j[first], np.minimum.reduceat(lengths[order], starts))
+
+
+def both_ways(n: int, i: np.ndarray, j: np.ndarray, lengths: np.ndarray) -> sparse.csr_array:
+    """The graph of some distinct edges. One of length zero is still an edge."""
+    return sparse.csr_array((np.tile(lengths, 2), (np.concatenate([i, j]), np.concatenate([j, i]))), shape=(n, n))
+
+
+def _run(indices: np.ndarray) -> np.ndarray | slice:
+    """A slice, which is much faster, if the indices are consecutive."""
+    return slice(indices[0], indices[-1] + 1) if (np.diff(indices) == 1).all() else indices
+
+
+def _require_square(shape: tuple[int, int]) -> None:
+    if shape[0] != shape[1]:
+        raise ValueError(f"a precomputed X must be square, but has shape {shape}")
+
+
+def _require_zero_diagonal(diagonal: np.ndarray, tolerance: float) -> None:
+    if (bad := diagonal > tolerance).any():
+        raise ValueError(
+            f"the precomputed X puts row {bad.argmax()} at {diagonal[bad][0]:.3g} from itself: "
+            "it must hold distances, not similarities"
+        )

@@ -1,0 +1,242 @@
+"""Seeded region growing (after Adams and Bischof, 1994) over any graph."""
+
+import heapq
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from gpuclust.backends.cpu.jit import allocating_kernel, helper, kernel
+from gpuclust.backends.cpu.rows import RawRows, exact_distance, raw_rows, read_row
+from gpuclust.data.inputs import as_host_floats
+from gpuclust.data.precomputed import undirected_graph
+from gpuclust.data.rows import Rows, workspace
+from gpuclust.fitting.labels import warn_if_degenerate, without_small
+from gpuclust.fitting.neighbour_estimator import KeptRows, NeighbourEstimator
+from gpuclust.fitting.parameters import distance_or_auto, require_choice, require_count
+from gpuclust.fitting.scales import cluster_radius, upper_fence
+from gpuclust.scans.metric import Metric
+from gpuclust.scans.neighbours import Neighbours
+from gpuclust.scans.sums import label_means
+
+
+class _Field(NamedTuple):
+    """What regions grow over, and by which rule."""
+
+    rows: RawRows
+    starts: np.ndarray  # the graph, as CSR with keys for values
+    others: np.ndarray
+    keys: np.ndarray
+    limit: float
+    by_mean: bool
+    unit: bool
+
+
+class _Regions(NamedTuple):
+    labels: np.ndarray
+    offered: np.ndarray  # the last region that each row was offered to
+    sums: np.ndarray  # of the regions that are growing now
+    sizes: np.ndarray
+    means: np.ndarray
+    value: np.ndarray  # room for one row
+
+
+@allocating_kernel
+def _grow(field: _Field, seeds: np.ndarray, together: int, regions: _Regions) -> None:
+    """Grow regions from the seeds that are still free, `together` at a time."""
+    labels, first = regions.labels, 0
+    queue = [(0.0, 0, 0) for _ in range(0)]  # (key when offered, row, region), nearest first
+    for at in range(0, len(seeds), together):
+        if labels[seeds[at]] >= 0:
+            continue
+        regions.sums[:], regions.sizes[:] = 0.0, 0
+        for slot in range(together):
+            heapq.heappush(queue, (-1.0, seeds[at + slot], first + slot))
+        refused, grown = queue[:0], False
+        while queue:
+            key, i, region = heapq.heappop(queue)
+            slot = region - first
+            if labels[i] >= 0:
+                pass
+            elif key >= 0 and field.by_mean and _key_to_mean(field, regions, i, slot) > field.limit:
+                refused.append((key, i, region))
+            else:
+                labels[i], grown = region, True
+                if field.by_mean:
+                    _add_to_mean(field, regions, i, slot)
+                for e in range(field.starts[i], field.starts[i + 1]):
+                    j = np.int64(field.others[e])
+                    if labels[j] >= 0:
+                        continue
+                    if field.by_mean and regions.offered[j] != region:
+                        regions.offered[j] = region
+                        heapq.heappush(queue, (_key_to_mean(field, regions, j, slot), j, region))
+                    elif not field.by_mean and field.keys[e] <= field.limit:
+                        heapq.heappush(queue, (field.keys[e], j, region))
+            if grown and not queue:  # the means have moved, so those that they refused get another turn
+                queue, refused, grown = refused, queue, False
+                heapq.heapify(queue)
+        first += together
+
+
+@helper
+def _key_to_mean(field: _Field, regions: _Regions, i: int, slot: int) -> float:
+    read_row(field.rows, i, regions.value)
+    return exact_distance(regions.value, regions.means[slot])
+
+
+@helper
+def _add_to_mean(field: _Field, regions: _Regions, i: int, slot: int) -> None:
+    total, mean, value = regions.sums[slot], regions.means[slot], regions.value
+    read_row(field.rows, i, value)
+    regions.sizes[slot] += 1
+    for c in range(len(value)):
+        total[c] += value[c]
+        value[c] = 0.0
+    divisor = np.sqrt(exact_distance(total, value)) if field.unit else regions.sizes[slot]
+    for c in range(len(value) if divisor > 0 else 0):
+        mean[c] = total[c] / divisor
+
+
+@kernel
+def _measure_edges(rows: RawRows, i: np.ndarray, j: np.ndarray, room: np.ndarray, keys: np.ndarray) -> None:
+    for e in range(len(keys)):
+        read_row(rows, i[e], room[0])
+        read_row(rows, j[e], room[1])
+        keys[e] = exact_distance(room[0], room[1])
+
+
+class RegionGrowing(NeighbourEstimator):
+    """Regions that grow from seeds over a graph, taking in the nearest acceptable neighbour first.
+
+    Parameters
+    ----------
+    threshold : float or "auto"
+        The farthest that a row may be from the region's mean, or from the neighbour that reaches it.
+    seeds : "auto" or row numbers
+        Given seeds grow together: region r starts from ``seeds[r]``, and rows that none reaches get -1.
+        With "auto", regions grow one after another, each from the free row that is closest to its neighbours.
+    connectivity : matrix of shape (n, n), optional
+        Sparse or dense. Rows i and j are neighbours if [i, j] or [j, i] is not zero. By default each
+        row is joined to its `n_neighbors` nearest.
+    criterion : "mean" or "neighbor"
+    n_neighbors : int
+    min_cluster_size : int
+        Smaller regions from automatic seeds are noise.
+    metric : "euclidean" or "cosine"
+    device, max_memory, verbose
+        As for `KMeans`.
+
+    Attributes
+    ----------
+    labels_ : int32 array of shape (n,)
+    threshold_ : float
+    device_ : str
+
+    Examples
+    --------
+    >>> from gpuclust import RegionGrowing
+    >>> RegionGrowing(1.5, seeds=[4, 0], criterion="neighbor").fit_predict([[0], [1], [2], [5], [6], [9]]).tolist()
+    [1, 1, 1, 0, 0, -1]
+    """
+
+    def __init__(
+        self,
+        threshold: float | str = "auto",
+        *,
+        seeds: Any = "auto",
+        connectivity: Any = None,
+        criterion: str = "mean",
+        n_neighbors: int = 10,
+        min_cluster_size: int = 1,
+        metric: str = "euclidean",
+        device: str = "auto",
+        max_memory: float | str | None = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self.threshold = threshold
+        self.seeds = seeds
+        self.connectivity = connectivity
+        self.criterion = criterion
+        self.n_neighbors = n_neighbors
+        self.min_cluster_size = min_cluster_size
+        self.metric = metric
+        self.device = device
+        self.max_memory = max_memory
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Cluster the rows of X."""
+        threshold, least = distance_or_auto("threshold", self.threshold), self._check_parameters()
+        metric, by_mean = Metric(self.metric), self.criterion == "mean"
+        with self._fitting(X, metric) as (search, matrix), workspace("cpu", None) as host:
+            assert matrix is not None and search.rows is not None
+            given = self._given_seeds(search.n)
+            rows = search.rows if search.rows.backend.name == "cpu" else host.load(matrix, search.rows.unit)
+            graph = self._graph(search, rows)
+            if threshold is None:
+                threshold = cluster_radius(search) if by_mean else upper_fence(metric.distances(graph.data))
+            search.progress.stage("growing", "regions")
+            labels = _regions(rows, graph, metric.limit(threshold), by_mean, given)
+            labels = without_small(labels, least) if given is None else labels
+            means = np.zeros((labels.max() + 2, rows.d))  # the last takes the noise
+            self._means = label_means(rows, labels % len(means), means, unit=rows.unit) if by_mean else None
+            self._kept = KeptRows(matrix, np.arange(rows.n))
+        self.labels_, self.threshold_ = labels, threshold
+        if given is None:
+            warn_if_degenerate(labels, f"Raise threshold from {threshold:.4g}", f"Lower threshold from {threshold:.4g}")
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The region of each row's nearest training row, if the row passes the criterion or is its copy; else -1."""
+        with self._predicting(X) as (search, columns):
+            assert search.rows is not None
+            nearest, keys = self._nearest_kept(search, columns)
+            labels, copies = self.labels_[nearest], keys == 0
+            if self._means is not None:
+                keys = search.rows.distances_to(np.array(self._means), labels % len(self._means))
+        return np.where(copies | (keys <= search.metric.limit(self.threshold_)), labels, np.int32(-1))
+
+    def _check_parameters(self) -> int:
+        """Returns `min_cluster_size`."""
+        require_choice("criterion", self.criterion, "mean", "neighbor")
+        require_choice("metric", self.metric, "euclidean", "cosine")
+        require_count("n_neighbors", self.n_neighbors)
+        return require_count("min_cluster_size", self.min_cluster_size)
+
+    def _given_seeds(self, n: int) -> np.ndarray | None:
+        if isinstance(self.seeds, str | None):
+            require_choice("seeds, unless it is a list of row numbers,", self.seeds, None, "auto")
+            return None
+        seeds = np.atleast_1d(self.seeds)
+        if seeds.ndim != 1 or not len(seeds) or seeds.dtype.kind not in "iu":
+            raise ValueError(f"seeds must be a list of row numbers, not {seeds.dtype} of shape {seeds.shape}")
+        if (outside := (seeds < 0) | (seeds >= n)).any():
+            raise ValueError(f"seeds names row {seeds[outside][0]}, but X has rows 0 to {n - 1}")
+        if (counts := np.bincount(seeds := seeds.astype(np.int64))).max() > 1:
+            raise ValueError(f"seeds names row {counts.argmax()} more than once")
+        return seeds
+
+    def _graph(self, search: Neighbours, rows: Rows) -> sparse.csr_array:
+        n, given = rows.n, self.connectivity
+        if given is None:
+            found, keys = search.nearest(max(min(int(self.n_neighbors), n - 1), 1))
+            return undirected_graph(n, np.nonzero(found >= 0)[0], found[found >= 0], keys[found >= 0])
+        given = given if sparse.issparse(given) else as_host_floats(given, "connectivity")
+        if given.shape != (n, n):
+            raise ValueError(f"connectivity has shape {given.shape}, but X calls for {(n, n)}")
+        i, j = (np.array(ends, np.int64) for ends in given.nonzero())
+        keys = np.empty(len(i))
+        _measure_edges(raw_rows(rows.block), i, j, np.empty((2, rows.d)), keys)
+        return undirected_graph(n, i, j, keys)
+
+
+def _regions(rows: Rows, graph: sparse.csr_array, limit: float, by_mean: bool, given: np.ndarray | None) -> np.ndarray:
+    degrees = np.diff(graph.indptr)
+    seeds = np.argsort(graph.sum(axis=1) / np.maximum(degrees, 1), kind="stable") if given is None else given
+    together = 1 if given is None else len(given)
+    arrays = graph.indptr.astype(np.int64), graph.indices.astype(np.int32), graph.data
+    labels, sums = np.full(rows.n, -1, np.int32), np.empty((together, rows.d))
+    regions = _Regions(labels, labels.copy(), sums, np.empty(together), np.empty_like(sums), np.empty(rows.d))
+    _grow(_Field(raw_rows(rows.block), *arrays, limit, by_mean, rows.unit), seeds, together, regions)
+    return labels

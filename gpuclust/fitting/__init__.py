@@ -1,0 +1,1 @@
+"""What the estimators share: parameter checks, defaults from the data, and the handling of results."""

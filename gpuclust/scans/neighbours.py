@@ -1,0 +1,170 @@
+"""Exact neighbourhood scans between two sets of rows, or within one: nearest, pairs and links.
+
+They take and return keys (see `Metric`), and row numbers of the whole sets.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from gpuclust.backends.cpu.listed_joins import DenseJoin, DistanceTile, GraphJoin
+from gpuclust.backends.cpu.threads import Workers
+from gpuclust.backends.queries import NOBODY, Density, Goal, Join, Query, Ranking, blank_query, empty_edges
+from gpuclust.data.memory import Budget, check_host_memory
+from gpuclust.data.precomputed import DenseDistances
+from gpuclust.data.rows import Rows
+from gpuclust.progress import Progress
+from gpuclust.scans.joins import join_rows, tile_measure
+from gpuclust.scans.metric import Metric
+
+EDGE_BYTES, RANK_BYTES = 16, 12
+_MOST_RANKS = 1 << 25  # in one query, if only the first few and the last are wanted
+
+
+class Pairs(NamedTuple):
+    rows: np.ndarray
+    columns: np.ndarray
+    keys: np.ndarray
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    join: Join
+    shape: tuple[int, int]  # the sizes of the two sets
+    within: bool  # whether they are one
+    metric: Metric
+    budget: Budget
+    progress: Progress
+    rows: Rows | None  # the first set, unless the distances were precomputed
+    measure: Callable[[np.ndarray, np.ndarray], DistanceTile] | None  # dense distances, unless they are a graph
+
+    @property
+    def n(self) -> int:
+        return self.shape[0]
+
+    def nearest(
+        self,
+        k: int,
+        rows: np.ndarray | None = None,
+        columns: np.ndarray | None = None,
+        limits: float | np.ndarray = np.inf,
+        groups: np.ndarray | None = None,
+        floors: np.ndarray | None = None,
+        stage: str = "nearest neighbours",
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's k nearest columns within its limit, and their keys; -1 and infinity where there are fewer.
+
+        `columns` ascend, and ties go to the first. Within one set, a row skips its own group, which by
+        default is itself, and no key is under either end's floor.
+        """
+        whole = self.within and rows is None and columns is None
+        rows = np.arange(self.n) if rows is None else rows
+        columns = rows if whole else np.arange(self.shape[1]) if columns is None else columns
+        self._claim(len(rows) * k * RANK_BYTES, f"a list of {k:,} neighbours for each row", "ask for fewer neighbours")
+        keys, found = np.empty((len(rows), k)), np.full((len(rows), k), NOBODY, np.int32)
+        keys[:] = np.reshape(limits, (-1, 1))
+        row_floors, column_floors = (
+            np.zeros(len(side)) if floors is None else floors[side] for side in (rows, columns)
+        )
+        row_groups, column_groups = (
+            (side if groups is None else groups[side]).astype(np.int32) for side in (rows, columns)
+        )
+        query = blank_query(Goal.NEAREST)._replace(
+            row_groups=row_groups if self.within else np.full(len(rows), -1, np.int32),
+            column_groups=column_groups,
+            ranking=Ranking(keys, found, row_floors, column_floors),
+        )
+        # One array for both sides would ask for a symmetric join, which only the whole set may have.
+        self._run(query, rows, columns if whole else columns.view(), stage)
+        missing = found == NOBODY
+        keys[missing], found[missing] = np.inf, -1
+        return found if len(columns) == self.shape[1] else np.append(columns, -1).astype(np.int32)[found], keys
+
+    def nearest_and_kth(self, listed: int, k: int, rows: np.ndarray | None = None) -> tuple[np.ndarray, ...]:
+        """`nearest(listed)`, and each row's key to its k-th nearest (zero for k=0), in memory independent of k."""
+        count, widest = self.n if rows is None else len(rows), max(k, listed)
+        step = max(count * listed, min(_MOST_RANKS, self.budget.spare() // RANK_BYTES), widest) // widest
+        batches = (
+            [rows] if step >= count else np.split(np.arange(count) if rows is None else rows, range(step, count, step))
+        )
+        parts = []
+        for batch in batches:
+            found, keys = self.nearest(widest, batch)
+            kth = keys[:, k - 1].copy() if k else np.zeros(len(keys))
+            parts.append((np.ascontiguousarray(found[:, :listed]), np.ascontiguousarray(keys[:, :listed]), kth))
+        return parts[0] if len(parts) == 1 else tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+    def pairs(self, limit: float, capacity: int, rows: np.ndarray, columns: np.ndarray | None = None) -> Pairs | None:
+        """The pairs within `limit`, in no fixed order, or None if there are more than `capacity`.
+
+        They are positions in `rows` and `columns`. With no columns, they are among the rows, once each.
+        """
+        columns = rows if columns is None else columns.view()
+        query = self._collecting(Goal.PAIRS, limit, min(capacity, len(rows) * len(columns)))
+        self._run(query, rows, columns, "neighbourhoods")
+        return _collected(query)
+
+    def pair_batches(self, limit: float, rows: np.ndarray, columns: np.ndarray) -> Iterator[Pairs]:
+        """`pairs` in O(n) memory. All of one row's pairs are in one batch."""
+        first, step, capacity = 0, len(rows), max(self.modest_capacity(8), len(columns))
+        while first < len(rows):
+            if (pairs := self.pairs(limit, capacity, rows[first : first + step], columns)) is None:
+                step = -(-step // 4)
+                continue
+            yield pairs._replace(rows=pairs.rows + first)
+            first += step
+            step *= 2 if 4 * len(pairs.keys) < capacity else 1
+
+    def link(self, limit: float, capacity: int, rows: np.ndarray, density: Density) -> tuple[np.ndarray, Pairs | None]:
+        """Update `density`. Returns the forest over positions in `rows`, and the collected pairs if they fitted."""
+        parent = np.arange(len(rows), dtype=np.int32)
+        query = self._collecting(Goal.LINKS, limit, min(capacity, len(rows) ** 2 // 2))
+        query = query._replace(row_groups=parent, column_groups=parent, density=density)
+        self._run(query, rows, rows, "neighbourhoods")
+        return parent, _collected(query)
+
+    def modest_capacity(self, per_row: int) -> int:
+        """Room for `per_row` pairs a row, or for as many as the budget can spare."""
+        return min(per_row * max(self.shape), self.budget.spare() // EDGE_BYTES)
+
+    def _collecting(self, goal: Goal, limit: float, capacity: int) -> Query:
+        self._claim(capacity * EDGE_BYTES, f"a list of {capacity:,} pairs", "use fewer rows at a time")
+        return blank_query(goal)._replace(limit=float(limit), edges=empty_edges(capacity))
+
+    def _claim(self, size: int, what: str, remedy: str) -> None:
+        self.budget.scratch().claim(size, what, remedy)
+        check_host_memory(size, what, remedy)
+
+    def _run(self, query: Query, rows: np.ndarray, columns: np.ndarray, stage: str) -> None:
+        if len(rows) and len(columns):
+            self.join.run(query, rows, columns, self.progress.shares(stage))
+
+
+def _collected(query: Query) -> Pairs | None:
+    ends, keys, (found,) = query.edges
+    return Pairs(ends[:found, 0], ends[:found, 1], keys[:found]) if found <= len(keys) else None
+
+
+@contextmanager
+def neighbours_of(x: Rows, y: Rows | None, metric: Metric, progress: Progress) -> Iterator[Neighbours]:
+    """Scans from x to y, or within x. Their working memory is claimed from x's budget."""
+    workers, other = Workers(), x if y is None else y
+    with workers.running():
+        join, measure = join_rows(x, other, metric, workers), tile_measure(x, other, metric)
+        yield Neighbours(join, (x.n, other.n), y is None, metric, x.budget, progress, x, measure)
+
+
+def precomputed_neighbours(
+    distances: DenseDistances | sparse.csr_array, within: bool, budget: Budget, progress: Progress
+) -> Neighbours:
+    def measure(rows: np.ndarray, columns: np.ndarray) -> DistanceTile:
+        return DistanceTile(distances.tile(rows, columns))
+
+    dense = isinstance(distances, DenseDistances)
+    join = DenseJoin(measure) if dense else GraphJoin(distances)
+    metric = Metric("precomputed")
+    return Neighbours(join, distances.shape, within, metric, budget, progress, None, measure if dense else None)
