@@ -5,10 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from gpuclust.backends.protocol import Kind, stored_as
+from gpuclust.backends.cpu.forest import flatten
+from gpuclust.backends.protocol import Kind, Weighting, stored_as
+from gpuclust.backends.queries import Density
 from gpuclust.data.inputs import Matrix
 from gpuclust.data.rows import Workspace, workspace
+from gpuclust.progress import Progress
 from gpuclust.scans.distances import FORMULAS, distance_matrix, rows_for_metric
+from gpuclust.scans.metric import Metric
+from gpuclust.scans.neighbours import neighbours_of
 from gpuclust.scans.search import Search
 from gpuclust.scans.sums import label_means
 
@@ -21,11 +26,13 @@ def compare_kernels(device: str) -> Iterator[tuple[str, str | None]]:
     values = np.random.default_rng(0).integers(0, 40, (140, 70))
     subnormal = Matrix(np.array([[1, 1e-42], [1, 0]], np.float32), Kind.FLOAT32, "X", fits_float32=True)
     yield "subnormal distances, float32", _compare(partial(_distances, "euclidean"), subnormal, device, 1e-5)
+    yield "weighted sums", _compare(_weighted_sums, Matrix(values / 1, Kind.FLOAT64, "X", False), device, 1e-10)
     for kind in KINDS:
         matrix = Matrix(stored_as(values, kind), kind, "X", fits_float32=kind != Kind.FLOAT64)
         checks = {"reading rows": _read, "nearest centre": _nearest, "seeding gains": _gains, "centroids": _centroids}
         for name, check in checks.items():
             yield f"{name}, {kind.name.lower()}", _compare(check, matrix, device, tolerance=0.0)
+        yield f"neighbourhoods, {kind.name.lower()}", _compare(_neighbourhoods, matrix, device, tolerance=0.0)
         for metric in FORMULAS if kind in (Kind.FLOAT32, Kind.FLOAT64) else ["euclidean"]:
             yield (
                 f"{metric} distances, {kind.name.lower()}",
@@ -68,6 +75,26 @@ def _centroids(space: Workspace, matrix: Matrix) -> list[np.ndarray]:
     rows = space.load(matrix, unit=True)
     labels, weights = np.arange(rows.n, dtype=np.int32) % 7, np.linspace(0.01, 1, rows.n)
     return [label_means(rows, labels, np.ones((8, rows.d)), weights, unit=True)]
+
+
+def _neighbourhoods(space: Workspace, matrix: Matrix) -> list[np.ndarray]:
+    with neighbours_of(space.load(matrix), None, Metric("sqeuclidean"), Progress(False)) as search:
+        everyone, nothing = np.arange(search.n), np.zeros(search.n, np.int64)
+        nearest, keys = search.nearest(2, everyone[::10])
+        pairs = search.pairs(keys.min(), search.n**2, everyone)
+        parent = search.link(keys.min(), 0, everyone, Density(nothing, nothing))[0]
+    assert pairs is not None
+    flatten(parent)
+    return [nearest, keys, np.sort(pairs.keys), parent]
+
+
+def _weighted_sums(space: Workspace, matrix: Matrix) -> list[np.ndarray]:
+    rows = space.load(matrix)
+    points = rows.take(np.arange(5))
+    limit = float(np.sort(rows.distances_to(points[:1]))[rows.n // 2])  # one row lies exactly on it
+    return [
+        part for weighting in Weighting for part in rows.backend.weighted_sums(rows.block, points, weighting, limit)
+    ]
 
 
 def _distances(metric: str, space: Workspace, matrix: Matrix) -> list[np.ndarray]:

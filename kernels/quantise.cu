@@ -31,7 +31,22 @@ KERNEL quantise_rows(const STORED* stored, const double* scales, i64 n, i64 d, c
   if (i < n) quantise(Rows<STORED>{stored, scales, d}[i], d, origin, zoom, pitch, codes_of_row(codes, i, pitch), terms + i);
 }
 
-// Also pads the points to `padded` with ones that never win, and writes points * zoom in float32.
+// A point that only fills a tile, and never wins.
+INLINE void pad(int pitch, Codes codes, Terms* terms) {
+  for (int j = lane_index(); j < pitch; j += 32) codes[j] = 0;
+  if (lane_index() == 0) *terms = {0, 0, 0, infinity()};
+}
+
+// The rows `members`, laid out as points and padded to `padded`.
+KERNEL quantise_columns(const STORED* stored, const double* scales, const i64* members, i64 k, i64 padded, i64 d,
+                        const double* origin, double zoom, i64 pitch, signed char* codes, Terms* terms) {
+  const i64 c = warp_index();
+  const Codes mine = codes_of_point(codes, c, pitch);
+  if (c < k) quantise(Rows<STORED>{stored, scales, d}[members[c]], d, origin, zoom, pitch, mine, terms + c);
+  else if (c < padded) pad(pitch, mine, terms + c);
+}
+
+// Also pads the points to `padded`, and writes points * zoom in float32.
 KERNEL quantise_points(const double* points, i64 k, i64 padded, i64 d, const double* origin, double zoom, i64 pitch,
                        signed char* codes, Terms* terms, float* zoomed) {
   const i64 c = warp_index();
@@ -39,7 +54,6 @@ KERNEL quantise_points(const double* points, i64 k, i64 padded, i64 d, const dou
     quantise(points + c * d, d, origin, zoom, pitch, codes_of_point(codes, c, pitch), terms + c);
     for (int j = lane_index(); j < d; j += 32) zoomed[c * d + j] = float(points[c * d + j] * zoom);
   } else if (c < padded) {
-    for (int j = lane_index(); j < pitch; j += 32) codes_of_point(codes, c, pitch)[j] = 0;
-    if (lane_index() == 0) terms[c] = {0, 0, 0, infinity()};
+    pad(pitch, codes_of_point(codes, c, pitch), terms + c);
   }
 }

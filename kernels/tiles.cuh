@@ -126,28 +126,45 @@ INLINE void for_each_floor(const Scan& scan, const BlockRows& block, int first_p
   }
 }
 
-// Calls recheck(owner, row, point) with a whole warp, for each pair whose score may be within the
-// row's limit. Thread t owns the block's t-th row, and `owner` is its lane. Survivors are a bit for
-// each pair of the tile, so there is no list to overflow.
-template <class Recheck> INLINE void for_each_survivor(const Scan& scan, const BlockRows& block, Recheck recheck) {
-  __shared__ unsigned short survivors[8][TILE];  // by share and row
+// For each pair whose score may be within the row's limit: the row's own thread asks wanted(point); if
+// so, its whole warp calls recheck(owner, row, point); and then the thread calls settle(point).
+// Thread t owns the block's t-th row, and `owner` is its lane. Survivors are a bit for each pair of the
+// tile, so there is no list to overflow.
+template <class Wanted, class Recheck, class Settle>
+INLINE void for_each_survivor(const Scan& scan, const BlockRows& block, Wanted wanted, Recheck recheck, Settle settle) {
+  union __align__(16) Marks {
+    unsigned short by_share[8];
+    u64 halves[2];
+  };
+  __shared__ Marks survivors[TILE];
   for_each_tile(scan, block, [&](int first_point, const Dots& dots) {
     unsigned marks[MY_ROWS] = {};
     for_each_floor(scan, block, first_point, dots, [&](int r, int c, int, float floor) {
       marks[r] |= unsigned(floor <= block.factors[my_row(r)].limit) << c;
     });
 #pragma unroll
-    for (int r = 0; r < MY_ROWS; ++r) survivors[my_share()][my_row(r)] = marks[r];
+    for (int r = 0; r < MY_ROWS; ++r) survivors[my_row(r)].by_share[my_share()] = marks[r];
     __syncthreads();  // the marks are complete; the next tile's barriers come before they are rewritten
 
 #pragma unroll 1
-    for (int share = 0; share < 8; ++share) {
-      unsigned mine = survivors[share][threadIdx.x];
-      while (const unsigned waiting = __ballot_sync(ALL_LANES, mine != 0)) {
-        const int owner = __ffs(waiting) - 1, c = __shfl_sync(ALL_LANES, __ffs(mine) - 1, owner);
-        if (lane_index() == owner) mine &= mine - 1;
-        recheck(owner, block.index[(threadIdx.x & ~31) + owner], first_point + point_of(share, c));
+    for (int half = 0; half < 2; ++half) {
+      u64 mine = survivors[threadIdx.x].halves[half];
+      while (__ballot_sync(ALL_LANES, mine != 0)) {
+        int point = -1;
+        for (; mine && point < 0; mine &= mine - 1) {
+          const int bit = __ffsll(mine) - 1, candidate = first_point + point_of(half * 4 + (bit >> 4), bit & 15);
+          if (wanted(candidate)) point = candidate;
+        }
+        for (unsigned waiting = __ballot_sync(ALL_LANES, point >= 0); waiting; waiting &= waiting - 1) {
+          const int owner = __ffs(waiting) - 1;
+          recheck(owner, block.index[(threadIdx.x & ~31) + owner], __shfl_sync(ALL_LANES, point, owner));
+        }
+        if (point >= 0) settle(point);
       }
     }
   });
+}
+
+template <class Recheck> INLINE void for_each_survivor(const Scan& scan, const BlockRows& block, Recheck recheck) {
+  for_each_survivor(scan, block, [](int) { return true; }, recheck, [](int) {});
 }

@@ -23,10 +23,11 @@ class Goal(IntEnum):
 
 
 class Ranking(NamedTuple):
-    """A pair's rank is max(key, both floors), then the column's position."""
+    """A pair's rank is max(key, both floors), then the column's name."""
 
     keys: np.ndarray  # (rows, k) ascending; it starts filled with each row's limit
-    columns: np.ndarray  # (rows, k) int32; it starts filled with NOBODY
+    ranked: np.ndarray  # (rows, k) the names that go with them; it starts filled with NOBODY
+    names: np.ndarray  # int32, one for each column
     row_floors: np.ndarray
     column_floors: np.ndarray
 
@@ -67,12 +68,16 @@ def empty_edges(capacity: int) -> Edges:
 
 def blank_query(goal: Goal) -> Query:
     groups, floors, weights = np.empty(0, np.int32), np.empty(0), np.empty(0, np.int64)
-    ranking = Ranking(np.empty((0, 1)), np.empty((0, 1), np.int32), floors, floors)
+    ranking = Ranking(np.empty((0, 1)), np.empty((0, 1), np.int32), groups, floors, floors)
     return Query(int(goal), 0.0, groups, groups, ranking, empty_edges(0), Density(weights, weights))
 
 
 class Join(Protocol):
     """Two sets of rows, or one, prepared for queries."""
+
+    # Whether to shuffle a ranking's columns. If they came ever nearer, as sorted rows do, each would pass a
+    # screen. Without this, their names ascend.
+    wants_shuffle: bool
 
     def run(self, query: Query, rows: np.ndarray, columns: np.ndarray, done: Callable[[float], None]) -> None:
         """Answer the query in place, for int64 row numbers of each set. `done` is told the share finished.

@@ -1,65 +1,87 @@
-"""Cluster the rows of a .npy file with k-means."""
+"""Cluster the rows of a .npy file, or find its near-duplicates."""
 
 import argparse
 import sys
 import time
 from pathlib import Path
+from typing import Any
+
+import gpuclust
+from gpuclust.cli.methods import METHODS, OUTPUTS, add_method_arguments, given_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("input", type=Path, help="a .npy file of shape (rows, features)")
-    add("-k", "--n-clusters", type=int, required=True, metavar="K", help="the number of clusters")
+    parser.usage = "%(prog)s input -o FILE [-k N | --method NAME] [options]"
+    add("input", type=Path, help="a .npy file of shape (rows, features), or a .npz graph for --metric precomputed")
     add("-o", "--output", type=Path, required=True, metavar="FILE", help="the .npy file for the rows' labels")
-    add("--centers", type=Path, metavar="FILE", help="a .npy file for the clusters' centres")
-    add("--metric", choices=["euclidean", "cosine"], default="euclidean", help="default: euclidean")
-    add("--weights", type=Path, metavar="FILE", help="a .npy file with a weight for each row")
-    add("--init", type=Path, metavar="FILE", help="a .npy file of starting centres (default: k-means++)")
-    add("--n-init", type=int, default=1, metavar="N", help="starts to try (default: 1)")
-    add("--max-iter", type=int, default=300, metavar="N", help="the most iterations (default: 300)")
-    add("--tol", type=float, default=1e-4, help="the centre shift that counts as converged (default: 1e-4)")
+    add_method_arguments(parser)
     add("--seed", type=int, default=0, help="the same seed gives the same labels on any device (default: 0)")
     add("--max-memory", metavar="SIZE", help="a cap on working memory, such as 2GB")
     add("-q", "--quiet", action="store_true", help="print only warnings and errors")
 
 
 def run(args: argparse.Namespace) -> int:
-    import numpy as np
+    given = given_options(args)
 
-    from gpuclust.io.npy import check_outputs, read_npy, write_npy
+    from gpuclust.io.npy import check_outputs, read_graph, read_npy, write_npy
 
-    inputs = [args.input, args.weights, args.init]
-    X, weights, init = (None if path is None else read_npy(path) for path in inputs)
-    check_outputs([path for path in (args.output, args.centers) if path], [path for path in inputs if path])
+    outputs = {OUTPUTS[option]: given.pop(option) for option in OUTPUTS if option in given}
+    files = {option: path for option, path in given.items() if isinstance(path, Path)}
+    is_graph = given.get("metric") == "precomputed" and args.input.suffix == ".npz"
+    X = read_graph(args.input) if is_graph else read_npy(args.input)
+    given |= {option: (read_graph if option == "connectivity" else read_npy)(path) for option, path in files.items()}
+    check_outputs([args.output, *outputs.values()], [args.input, *files.values()])
 
-    from gpuclust import KMeans
-
-    model = KMeans(
-        args.n_clusters,
-        init="k-means++" if init is None else init,
-        n_init=args.n_init,
-        max_iter=args.max_iter,
-        tol=args.tol,
-        metric=args.metric,
-        random_state=args.seed,
-        device=args.device,
-        max_memory=args.max_memory,
-        verbose=not args.quiet and sys.stderr.isatty(),
-    )
+    method = getattr(gpuclust, METHODS[args.method].name)
+    given |= {"device": args.device, "max_memory": args.max_memory, "verbose": not args.quiet and sys.stderr.isatty()}
     started = time.perf_counter()
-    model.fit(X, sample_weight=weights)
+    model = None if args.method == "dedup" else _fit(method, X, given, args)
+    labels = method(X, **given) if model is None else model.labels_
     seconds = time.perf_counter() - started
 
-    write_npy(args.output, model.labels_)
-    if args.centers:
-        write_npy(args.centers, model.cluster_centers_)
+    write_npy(args.output, labels)
+    for attribute, path in outputs.items():
+        write_npy(path, getattr(model, attribute))
     if not args.quiet:
-        sizes = np.bincount(model.labels_, minlength=args.n_clusters)
-        print(
-            f"{len(model.labels_):,} rows x {model.n_features_in_:,} features in {len(sizes):,} clusters, "
-            f"on {model.device_} in {seconds:.2f} s\n"
-            f"inertia {model.inertia_:.7g} after {model.n_iter_} iterations\n"
-            f"cluster sizes {sizes.min():,} to {sizes.max():,}, median {np.median(sizes):,.0f}\n"
-            f"labels written to {args.output}"
-        )
+        print(_duplicates_summary(labels, seconds, args) if model is None else _summary(model, seconds, args))
     return 0
+
+
+def _fit(estimator: Any, X: Any, parameters: dict[str, Any], args: argparse.Namespace) -> Any:
+    weights = {"sample_weight": parameters.pop("weights")} if "weights" in parameters else {}
+    if "p" in parameters:
+        parameters["metric_params"] = {"p": parameters.pop("p")}
+    if args.method == "kmeans":
+        parameters["random_state"] = args.seed
+    return estimator(**parameters).fit(X, **weights)
+
+
+def _summary(model: Any, seconds: float, args: argparse.Namespace) -> str:
+    import numpy as np
+
+    labels, reported = model.labels_, METHODS[args.method].reported
+    sizes = np.bincount(labels[labels >= 0], minlength=args.n_clusters or 0)
+    lines = [
+        f"{len(labels):,} rows x {model.n_features_in_:,} features in {len(sizes):,} clusters, "
+        f"on {model.device_} in {seconds:.2f} s"
+    ]
+    if args.method == "kmeans":
+        lines.append(f"inertia {model.inertia_:.7g} after {model.n_iter_} iterations")
+    if reported:
+        lines.append(f"{reported[:-1]} {getattr(model, reported):.7g}")
+    if len(sizes):
+        lines.append(f"cluster sizes {sizes.min():,} to {sizes.max():,}, median {np.median(sizes):,.0f}")
+    if noise := len(labels) - sizes.sum():
+        lines.append(f"{noise:,} rows ({noise / len(labels):.1%}) are noise, labelled -1")
+    return "\n".join([*lines, f"labels written to {args.output}"])
+
+
+def _duplicates_summary(keeper: Any, seconds: float, args: argparse.Namespace) -> str:
+    import numpy as np
+
+    kept = np.count_nonzero(np.bincount(keeper))
+    return (
+        f"{len(keeper):,} rows: {kept:,} kept and {len(keeper) - kept:,} dropped, in {seconds:.2f} s\n"
+        f"the row kept in each row's place written to {args.output}"
+    )

@@ -52,7 +52,7 @@ def condense(ends: np.ndarray, levels: np.ndarray, min_cluster_size: int) -> Con
         filled(most, -1), np.full(most, np.inf), filled(most, 0), np.zeros(most), filled(n, -1), np.empty(n)
     )
     count = _condense(ends, levels, min_cluster_size, parts, tree)
-    return CondensedTree(*(part[:count] for part in tree[:4]), *tree[4:])
+    return CondensedTree._make([*(part[:count] for part in tree[:4]), tree.home, tree.level])
 
 
 @kernel
@@ -155,7 +155,7 @@ def _inherit(parent: np.ndarray, owner: np.ndarray) -> None:
 
 
 def last_levels(tree: CondensedTree) -> np.ndarray:
-    """The level at which each cluster splits or vanishes. Duplicates, infinitely dense, would swamp it and are left out."""
+    """The level at which each cluster splits or vanishes. Duplicates would swamp it, and are left out."""
     levels, clusters = np.append(tree.level, tree.birth[:-1]), np.append(tree.home, tree.parent[:-1])
     telling = levels[(levels > 0) & (levels < np.inf)]
     distinct = levels > (DUPLICATE_LEVEL * np.median(telling) if len(telling) else 0)

@@ -122,8 +122,8 @@ class HDBSCAN(NeighbourEstimator):
         self.labels_, self.probabilities_, self.outlier_scores_ = flat[:3]
         self._edges, self._reach = edges, flat.reach * alpha
         for name in ("centroids_", "medoids_"):
-            vars(self).pop(name, None)
-        vars(self).update(centres)
+            self.__dict__.pop(name, None)
+        self.__dict__.update(centres)
         warn_if_degenerate(
             self.labels_,
             "Lower min_cluster_size or min_samples, or set allow_single_cluster if there may be only one",

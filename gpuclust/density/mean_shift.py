@@ -144,8 +144,7 @@ class MeanShift(NeighbourEstimator):
             assert rows is not None
             if bandwidth is None:  # a Gaussian of half the radius has the spread of a disc
                 bandwidth = float(metric.distances(metric.limit(cluster_radius(search)) / (4 if gaussian else 1)))
-            rounding = 1e-24 * (rows.extent.columns**2).sum() + 1e-300  # a mean of copies must stay in their reach
-            limit = min(max(metric.limit(bandwidth), float(rounding)), 1e300)
+            limit = min(max(metric.limit(bandwidth), rows.blur), 1e300)
             modes, weights, iterations = self._modes(search, rows, limit)
             if not len(modes):
                 raise ValueError(f"no row is within reach of any seed: raise bandwidth from {bandwidth:.4g}")

@@ -65,7 +65,7 @@ def _grow(field: _Field, seeds: np.ndarray, together: int, regions: _Regions) ->
                 if field.by_mean:
                     _add_to_mean(field, regions, i, slot)
                 for e in range(field.starts[i], field.starts[i + 1]):
-                    j = np.int64(field.others[e])
+                    j = field.others[e]
                     if labels[j] >= 0:
                         continue
                     if field.by_mean and regions.offered[j] != region:
@@ -177,7 +177,8 @@ class RegionGrowing(NeighbourEstimator):
             if threshold is None:
                 threshold = cluster_radius(search) if by_mean else upper_fence(metric.distances(graph.data))
             search.progress.stage("growing", "regions")
-            labels = _regions(rows, graph, metric.limit(threshold), by_mean, given)
+            limit = max(metric.limit(threshold), rows.blur if by_mean else 0.0)
+            labels = _regions(rows, graph, limit, by_mean, given)
             labels = without_small(labels, least) if given is None else labels
             means = np.zeros((labels.max() + 2, rows.d))  # the last takes the noise
             self._means = label_means(rows, labels % len(means), means, unit=rows.unit) if by_mean else None
@@ -235,7 +236,7 @@ def _regions(rows: Rows, graph: sparse.csr_array, limit: float, by_mean: bool, g
     degrees = np.diff(graph.indptr)
     seeds = np.argsort(graph.sum(axis=1) / np.maximum(degrees, 1), kind="stable") if given is None else given
     together = 1 if given is None else len(given)
-    arrays = graph.indptr.astype(np.int64), graph.indices.astype(np.int32), graph.data
+    arrays = graph.indptr.astype(np.int64), graph.indices.astype(np.int64), graph.data
     labels, sums = np.full(rows.n, -1, np.int32), np.empty((together, rows.d))
     regions = _Regions(labels, labels.copy(), sums, np.empty(together), np.empty_like(sums), np.empty(rows.d))
     _grow(_Field(raw_rows(rows.block), *arrays, limit, by_mean, rows.unit), seeds, together, regions)

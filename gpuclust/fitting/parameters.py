@@ -18,7 +18,7 @@ def require_count(name: str, value: Any, least: int = 1) -> int:
 
 def require_number(name: str, value: Any, zero: bool = False, other: str = "") -> float:
     """A finite positive number, or zero if `zero`. `other` names what else the caller accepts."""
-    if isinstance(value, bool) or not (isinstance(value, Real) and 0 <= value < math.inf and (zero or value)):
+    if isinstance(value, bool) or not (isinstance(value, Real) and 0 <= float(value) < math.inf and (zero or value)):
         wanted = " or ".join(filter(None, [other, "zero" * zero, "a positive number"]))
         raise ValueError(f"{name} must be {wanted}, not {value!r}")
     return float(value)

@@ -1,10 +1,12 @@
-"""NumPy's .npy files."""
+"""NumPy's .npy files, and SciPy's .npz graphs."""
 
 import os
 import uuid
 from pathlib import Path
+from zipfile import BadZipFile
 
 import numpy as np
+from scipy import sparse
 
 
 def read_npy(path: Path) -> np.ndarray:
@@ -13,6 +15,13 @@ def read_npy(path: Path) -> np.ndarray:
         return np.lib.format.open_memmap(path, mode="r")
     except (ValueError, EOFError) as error:
         raise ValueError(f"{path} is not a whole .npy file of numbers, as numpy.save writes it ({error})") from error
+
+
+def read_graph(path: Path) -> sparse.sparray:
+    try:
+        return sparse.load_npz(path)
+    except (ValueError, TypeError, KeyError, EOFError, BadZipFile) as error:
+        raise ValueError(f"{path} is not a whole sparse matrix, as scipy.sparse.save_npz writes it") from error
 
 
 def check_outputs(outputs: list[Path], inputs: list[Path]) -> None:

@@ -45,7 +45,7 @@ class _State(NamedTuple):
     grown: np.ndarray
     widths: np.ndarray  # each grown candidate's diameter
     picked: np.ndarray  # for each edge, whether its far end is in the near end's candidate
-    # While one candidate grows, for each row: the last step at which it could join, its key, and its edge from the seed.
+    # For each row, while a candidate grows: the last step at which it could join, its key, and its edge from the seed.
     stamps: np.ndarray
     farthest: np.ndarray
     edges: np.ndarray

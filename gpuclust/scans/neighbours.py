@@ -62,27 +62,30 @@ class Neighbours:
         default is itself, and no key is under either end's floor.
         """
         whole = self.within and rows is None and columns is None
-        rows = np.arange(self.n) if rows is None else rows
-        columns = rows if whole else np.arange(self.shape[1]) if columns is None else columns
+        columns = np.arange(self.shape[1]) if columns is None else columns
+        if self.join.wants_shuffle:
+            columns = np.random.default_rng(0).permutation(columns)
+        # One array for both sides asks for a symmetric join.
+        rows = columns if whole else np.arange(self.n) if rows is None else rows.view()
         self._claim(len(rows) * k * RANK_BYTES, f"a list of {k:,} neighbours for each row", "ask for fewer neighbours")
         keys, found = np.empty((len(rows), k)), np.full((len(rows), k), NOBODY, np.int32)
-        keys[:] = np.reshape(limits, (-1, 1))
-        row_floors, column_floors = (
-            np.zeros(len(side)) if floors is None else floors[side] for side in (rows, columns)
-        )
-        row_groups, column_groups = (
-            (side if groups is None else groups[side]).astype(np.int32) for side in (rows, columns)
-        )
+        keys[:] = np.reshape(limits, (-1, 1))[rows if whole and np.ndim(limits) else slice(None)]
+
+        def side(members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            own_groups = (members if groups is None else groups[members]).astype(np.int32)
+            return own_groups, np.zeros(len(members)) if floors is None else floors[members]
+
+        (row_groups, row_floors), (column_groups, column_floors) = side(rows), side(columns)
         query = blank_query(Goal.NEAREST)._replace(
             row_groups=row_groups if self.within else np.full(len(rows), -1, np.int32),
             column_groups=column_groups,
-            ranking=Ranking(keys, found, row_floors, column_floors),
+            ranking=Ranking(keys, found, columns.astype(np.int32), row_floors, column_floors),
         )
-        # One array for both sides would ask for a symmetric join, which only the whole set may have.
-        self._run(query, rows, columns if whole else columns.view(), stage)
+        self._run(query, rows, columns, stage)
         missing = found == NOBODY
         keys[missing], found[missing] = np.inf, -1
-        return found if len(columns) == self.shape[1] else np.append(columns, -1).astype(np.int32)[found], keys
+        order = np.argsort(rows) if whole and self.join.wants_shuffle else slice(None)
+        return found[order], keys[order]
 
     def nearest_and_kth(self, listed: int, k: int, rows: np.ndarray | None = None) -> tuple[np.ndarray, ...]:
         """`nearest(listed)`, and each row's key to its k-th nearest (zero for k=0), in memory independent of k."""

@@ -68,7 +68,7 @@ def test_the_screen_uses_tensor_cores(target, shape):
     assert ("cp.async" in ptx) == (target >= 80)
 
 
-@pytest.mark.parametrize("file", ["rows.cu", "sums.cu", "gains.cu"])
+@pytest.mark.parametrize("file", ["rows.cu", "sums.cu", "gains.cu", "neighbours.cu"])
 def test_float64_arithmetic_cannot_be_fused(file):
     """The emulator cannot see this, and the same bits on CPU and GPU depend on it."""
     ptx = build(file, 90)[1]

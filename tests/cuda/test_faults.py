@@ -6,7 +6,7 @@ import gpuclust as gc
 from gpuclust.backends.cuda import sources
 from gpuclust.backends.protocol import Kind
 from gpuclust.cli import main
-from tests import test_scans, test_screens
+from tests import test_neighbours, test_scans, test_screens
 from tests.emulator import emulated_gpu
 from tests.emulator.kernels import KernelFault
 
@@ -29,6 +29,10 @@ def bound():
     test_screens.test_int8_bound_holds_when_rounding_errors_line_up("cuda")
 
 
+def neighbours():
+    test_neighbours.attack("cuda", 1, n=140, d=20)
+
+
 # name: (file, right text, wrong text, the test that must notice, how)
 FAULTS = {
     "no barrier": ("nearest.cu", "__syncthreads();  // this step's", "//", nearest, KernelFault, "shared"),
@@ -38,6 +42,10 @@ FAULTS = {
     "tie rule": ("nearest.cu", "rival < best", "rival > best", nearest, gc.DeviceError, "self-check"),
     "weak bound": ("quantise.cu", "sqrtf(error_square) *", "0.5f * sqrtf(error_square) *", bound, AssertionError, None),
     "stale sum": ("sums.cu", "if (from >= 0) atomicAdd", "if (from > 0) atomicAdd", sums, AssertionError, None),
+    "open ball": ("neighbours.cu", "if (key > reach)", "if (key >= reach)", neighbours, gc.DeviceError, "link"),
+    "late core": ("neighbours.cu", "))) <= weight", "))) < -weight", neighbours, AssertionError, None),
+    "lost tile": ("neighbours.cu", "top / TILE + 1", "max(top / TILE, 1)", neighbours, AssertionError, None),
+    "rank order": ("neighbours.cu", "names[j] < ranked", "names[j] > ranked", neighbours, gc.DeviceError, "k-nearest"),
     "sum order": (
         "rows.cu",
         "half = 16; half > 0; half /= 2) x +=",

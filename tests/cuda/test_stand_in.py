@@ -31,6 +31,8 @@ def members(fake, path=""):
             "__enter__",
             "__exit__",
             "__len__",
+            "__matmul__",
+            "__iadd__",
             "__getitem__",
             "__dlpack_device__",
             "__version__",

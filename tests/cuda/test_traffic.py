@@ -59,7 +59,8 @@ def test_each_cards_shared_memory(emulated, shared_kb, d):
 
 
 def test_transfers_come_in_pieces(emulated, monkeypatch):
-    monkeypatch.setattr(import_module("gpuclust.backends.cuda.backend"), "TRANSFER_BYTES", 5000)
+    for module in ("backend", "transfer"):
+        monkeypatch.setattr(import_module(f"gpuclust.backends.cuda.{module}"), "TRANSFER_BYTES", 5000)
     got = gc.pairwise_distances(np.asfortranarray(X[:100]), X[:30], "sqeuclidean")
     np.testing.assert_allclose(got, squared_distances(X[:100], X[:30]), rtol=1e-5)
     assert max(size for kind, size in emulated.machine.events if kind != "launch") <= 5000

@@ -17,7 +17,9 @@
 #define blockDim emu::builtin(2)
 #define gridDim emu::builtin(3)
 #define __syncthreads() emu::syncthreads(__LINE__)
+#define __syncthreads_or(vote) emu::syncthreads_or(__LINE__, vote)
 #define __ffs __builtin_ffs
+#define __ffsll __builtin_ffsll
 #define __popc __builtin_popcount
 #define EMU_RAW __attribute__((no_sanitize("thread"), noinline))  // not seen by the access checker
 
@@ -47,6 +49,7 @@ template <class T> T __shfl_xor_sync(unsigned m, T v, int x) { return emu::shuff
 template <class T> EMU_RAW T atomicAdd(T* p, T v) { emu::atomic_access(p, sizeof v); T o = *p; *p = o + v; return o; }
 template <class T> EMU_RAW T atomicMin(T* p, T v) { emu::atomic_access(p, sizeof v); T o = *p; *p = v < o ? v : o; return o; }
 template <class T> EMU_RAW T atomicMax(T* p, T v) { emu::atomic_access(p, sizeof v); T o = *p; *p = v > o ? v : o; return o; }
+template <class T> EMU_RAW T atomicCAS(T* p, T old, T v) { emu::atomic_access(p, sizeof v); T o = *p; if (o == old) *p = v; return o; }
 
 #define GPUCLUST_PTX_CUH  // disables kernels/ptx.cuh; its CPU twin follows
 namespace ptx {

@@ -110,6 +110,18 @@ class ndarray:
     def astype(self, dtype, order="K"):
         return _copy(self._here().astype(dtype), order)
 
+    def take(self, indices, axis=None):
+        return _copy(self._here().take(indices, axis), "C")
+
+    def __matmul__(self, other):
+        if not self.dtype == other.dtype == np.float64:
+            raise TypeError("narrower products may run in TF32, or overflow")
+        return _copy(self._here() @ other._here(), "C")
+
+    def __iadd__(self, other):
+        np.add(self._here(), other._here(), out=self._data, casting="no")
+        return self
+
     def get(self, stream=None, order="C", out=None):
         machine.events.append(("download", self.nbytes))
         if out is None:

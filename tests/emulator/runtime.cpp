@@ -252,6 +252,14 @@ dim3 builtin(int which) { return which == 0 ? cur->index : which == 1 ? block_in
 unsigned char* dynamic_smem() { return (unsigned char*)L->dynamic.base; }
 void atomic_access(void* p, int size) { access(p, size, ATOMIC, nullptr); }
 void syncthreads(int line) { cur->line = line; park(AT_BLOCK); }
+bool syncthreads_or(int line, bool vote) {
+  static unsigned last_yes = ~0u, other_yes = ~0u;  // two, as a fast thread may vote at the next barrier before a slow one reads
+  const unsigned epoch = block_epoch;
+  unsigned& yes = epoch & 1 ? last_yes : other_yes;
+  if (vote) yes = epoch;
+  syncthreads(line);
+  return yes == epoch;
+}
 void syncwarp(unsigned mask) {  // the checker takes any __syncwarp as ordering the whole warp
   collective([](Fiber* w, unsigned) { ++warp_epoch[w->tid / 32]; }, mask, nullptr, CALLER);
 }

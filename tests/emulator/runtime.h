@@ -5,6 +5,7 @@ namespace emu {
 __attribute__((const)) dim3 builtin(int which);  // constant within a fiber
 unsigned char* dynamic_smem();
 void syncthreads(int line);
+bool syncthreads_or(int line, bool vote);
 void syncwarp(unsigned mask);
 unsigned long long shuffle(unsigned mask, unsigned long long bits, int src_lane);
 unsigned ballot(unsigned mask, bool vote);

@@ -7,7 +7,7 @@ from gpuclust.backends.cpu.jit import helper, kernel
 
 
 @helper
-def find(parent: np.ndarray, i: int) -> int:
+def find(parent: np.ndarray, i: int) -> np.int64:
     node, above = np.int64(i), np.int64(atomics.load(parent, i))
     while above != node:
         top = np.int64(atomics.load(parent, above))

@@ -28,6 +28,8 @@ class DistanceTile(NamedTuple):
 
 
 class DenseJoin:
+    wants_shuffle = False
+
     def __init__(self, measure: Callable[[np.ndarray, np.ndarray], DistanceTile]) -> None:
         self._measure = measure
 
@@ -44,6 +46,8 @@ class DenseJoin:
 
 class GraphJoin:
     """A missing edge is an infinite distance. A graph that is joined with itself is symmetric, with no loops."""
+
+    wants_shuffle = False
 
     def __init__(self, graph: sparse.csr_array) -> None:
         self._arrays = graph.indptr.astype(np.int64), graph.indices.astype(np.int32, copy=False), graph.data

@@ -34,6 +34,8 @@ class _Strip(NamedTuple):
 
 
 class ScreenedJoin:
+    wants_shuffle = True
+
     def __init__(self, scanner: Scanner, other: Block) -> None:
         self._scanner, self._other = scanner, raw_rows(other)
 

@@ -37,6 +37,8 @@ class _Walk(NamedTuple):
 
 
 class TreeJoin:
+    wants_shuffle = False
+
     def __init__(self, x: np.ndarray, y: np.ndarray, formula: Formula, p: float, workers: Workers) -> None:
         """Joins the float64 rows x with y, which may be x."""
         self._x, self._formula, self._p, self._workers = x, int(formula), p, workers

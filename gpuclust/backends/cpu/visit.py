@@ -26,7 +26,7 @@ def given_up(query: Query) -> bool:
 
 
 @helper
-def group_of(query: Query, groups: np.ndarray, i: int) -> int:
+def group_of(query: Query, groups: np.ndarray, i: int) -> np.int64:
     return find(groups, i) if query.goal == Goal.LINKS else groups[i]
 
 
@@ -49,7 +49,7 @@ def record(query: Query, i: int, j: int, key: float, locks: np.ndarray) -> None:
     if query.goal == Goal.NEAREST:
         rank = _raised(query.ranking, i, j, key)
         if rank <= query.ranking.keys[i, -1]:
-            _insert(query.ranking.keys[i], query.ranking.columns[i], i, j, rank, locks)
+            _insert(query.ranking.keys[i], query.ranking.ranked[i], i, query.ranking.names[j], rank, locks)
     elif key <= query.limit:
         weights, lacking = query.density
         if query.goal == Goal.LINKS and _pay(lacking, i, weights[j]) & _pay(lacking, j, weights[i]):
@@ -62,8 +62,8 @@ def record(query: Query, i: int, j: int, key: float, locks: np.ndarray) -> None:
 def could_rank(ranking: Ranking, i: int, j: int, rank: float, locks: np.ndarray) -> bool:
     if rank != ranking.keys[i, -1]:
         return rank < ranking.keys[i, -1]
-    _lock(locks, i)  # the last key and the last column must be read together
-    wins = _before(rank, j, ranking.keys[i, -1], ranking.columns[i, -1])
+    _lock(locks, i)  # the last key and the last name must be read together
+    wins = _before(rank, ranking.names[j], ranking.keys[i, -1], ranking.ranked[i, -1])
     _unlock(locks, i)
     return wins
 
@@ -74,8 +74,8 @@ def _raised(ranking: Ranking, i: int, j: int, key: float) -> float:
 
 
 @helper
-def _before(key: float, column: int, other_key: float, other_column: int) -> bool:
-    return key < other_key or (key == other_key and column < other_column)
+def _before(key: float, name: int, other_key: float, other_name: int) -> bool:
+    return key < other_key or (key == other_key and name < other_name)
 
 
 @helper
@@ -91,14 +91,14 @@ def _unlock(locks: np.ndarray, i: int) -> None:
 
 
 @inner
-def _insert(keys: np.ndarray, columns: np.ndarray, i: int, j: int, rank: float, locks: np.ndarray) -> None:
+def _insert(keys: np.ndarray, names: np.ndarray, i: int, name: int, rank: float, locks: np.ndarray) -> None:
     _lock(locks, i)
     place = len(keys) - 1
-    if _before(rank, j, keys[place], columns[place]):
-        while place > 0 and _before(rank, j, keys[place - 1], columns[place - 1]):
-            keys[place], columns[place] = keys[place - 1], columns[place - 1]
+    if _before(rank, name, keys[place], names[place]):
+        while place > 0 and _before(rank, name, keys[place - 1], names[place - 1]):
+            keys[place], names[place] = keys[place - 1], names[place - 1]
             place -= 1
-        keys[place], columns[place] = rank, j
+        keys[place], names[place] = rank, name
     _unlock(locks, i)
 
 

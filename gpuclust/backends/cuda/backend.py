@@ -7,15 +7,17 @@ from typing import Any
 import cupy
 import numpy as np
 
+from gpuclust.backends.cuda.join import CudaJoin
 from gpuclust.backends.cuda.launch import WARP, Kernels
-from gpuclust.backends.cuda.screen import CudaScreen, screen_bytes
-from gpuclust.backends.cuda.selfcheck import check_screen
+from gpuclust.backends.cuda.screen import CodedRows, CudaScreen, screen_bytes
+from gpuclust.backends.cuda.selfcheck import check_join, check_screen
 from gpuclust.backends.cuda.sources import C_TYPES
-from gpuclust.backends.protocol import Array, Block, Extent, FixedPoint, Formula, Frame, Kind
+from gpuclust.backends.cuda.transfer import TRANSFER_BYTES, upload
+from gpuclust.backends.protocol import Array, Block, Extent, FixedPoint, Formula, Frame, Kind, Weighting
 
-TRANSFER_BYTES = 1 << 26  # the most that one copy to or from the host stages
 _BUSY_THREADS = 1 << 18  # enough to fill any card
 _DISTANCE_TILE, _DISTANCE_THREADS = 64, 256  # as in distances.cu
+_WEIGHT_FLOATS, _WEIGHT_POINTS = 1 << 22, 2048  # a tile of weights
 
 
 class CudaBackend:
@@ -34,13 +36,7 @@ class CudaBackend:
         return self._gpu.mem_info[0] + cupy.get_default_memory_pool().free_bytes()
 
     def to_device(self, array: Any) -> Array:
-        if isinstance(array, cupy.ndarray):
-            return cupy.ascontiguousarray(array)
-        copy = cupy.empty(array.shape, array.dtype)
-        step = max(1, TRANSFER_BYTES // array[:1].nbytes)
-        for start in range(0, len(array), step):
-            copy[start : start + step].set(np.ascontiguousarray(array[start : start + step]))
-        return copy
+        return cupy.ascontiguousarray(array) if isinstance(array, cupy.ndarray) else upload(array)
 
     def to_host(self, array: Array) -> np.ndarray:
         return array.get()
@@ -73,27 +69,47 @@ class CudaBackend:
         return out
 
     def distances(self, x: Block, y: Block, formula: Formula, p: float, out: np.ndarray) -> None:
-        (n, m), d = out.shape, x.values.shape[1]
-        result = "float" if out.dtype == np.float32 else "double"
-        real = "double" if Kind.FLOAT64 in (x.kind, y.kind) else result
-        kernels = Kernels("distances.cu", x.kind, OTHER=C_TYPES[y.kind], FORMULA=formula.name, REAL=real, RESULT=result)
         step = max(1, TRANSFER_BYTES // out[0].nbytes)
-        for start in range(0, n, step):
-            part, target = x.slice(start, start + step), out[start : start + step]
-            strip = cupy.empty(target.shape, out.dtype)
-            tiles = -(-len(target) // _DISTANCE_TILE) * -(-m // _DISTANCE_TILE)
-            kernels.launch(
-                "distances", tiles * _DISTANCE_THREADS, part.values, part.scale, len(target), y.values, y.scale, m,
-                d, p, strip, block=_DISTANCE_THREADS,
-            )  # fmt: skip
-            strip.get(out=target)
+        for start in range(0, len(out), step):
+            _distances(x.slice(start, start + step), y, formula, p, out.dtype).get(out=out[start : start + step])
 
     def screen_bytes(self, block: Block) -> int:
         return screen_bytes(*block.values.shape)
 
     def screen(self, block: Block, frame: Frame, spare_bytes: Callable[[], int]) -> CudaScreen:
         check_screen(self._gpu.id, block.kind)
-        return CudaScreen(block, frame)
+        return CudaScreen(CodedRows(block, frame))
+
+    def join_bytes(self, x: Block, y: Block) -> int:
+        return self.screen_bytes(x) + self.screen_bytes(y)
+
+    def join(self, x: Block, y: Block, frame: Frame, spare_bytes: Callable[[], int]) -> CudaJoin:
+        check_join(self._gpu.id, x.kind)
+        return CudaJoin(CodedRows(x, frame), y)
+
+    def weighted_sums(
+        self, block: Block, points: np.ndarray, weighting: Weighting, limit: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        (n, d), kernels = block.values.shape, Kernels("weights.cu", Kind.FLOAT64)
+        step = max(_WEIGHT_FLOATS // max(min(len(points), _WEIGHT_POINTS), d), 1)
+        indices, ones = upload(np.arange(min(step, n))), cupy.full(max(step, _WEIGHT_POINTS), 1.0, np.float64)
+        sums, totals = np.empty(points.shape), np.empty(len(points))
+        for top in range(0, len(points), _WEIGHT_POINTS):
+            some = upload(points[top : top + _WEIGHT_POINTS])
+            m, total_rows, total_weights = len(some), cupy.full(some.shape, 0.0), cupy.full(len(some), 0.0)
+            for start in range(0, n, step):
+                rows = self.take(block.slice(start, start + step), indices[: n - start])
+                x, y = (Block(side, Kind.FLOAT64, ones) for side in (some, rows))
+                weights = _distances(x, y, Formula.SQEUCLIDEAN, 2.0, points.dtype)
+                if weighting == Weighting.FLAT:
+                    kernels.launch("flat_weights", m * len(rows), some, rows, m, len(rows), d, limit, weights)
+                else:
+                    kernels.launch("gaussian_weights", m * len(rows), m * len(rows), limit, weights)
+                total_rows += weights @ rows  # float64, which no TF32 setting touches
+                total_weights += weights @ ones[: len(rows)]
+            total_rows.get(out=sums[top : top + m])
+            total_weights.get(out=totals[top : top + m])
+        return sums, totals
 
     def move_rows(self, block: Block, weights: Array, fixed: FixedPoint, old: Array, new: Array, sums: Array) -> None:
         n, d = block.values.shape
@@ -110,3 +126,16 @@ class CudaBackend:
             "centroids", k * WARP, sums, k, d, *fixed, previous, int(unit), float(tolerance), centres, status
         )
         return centres, status
+
+
+def _distances(x: Block, y: Block, formula: Formula, p: float, dtype: np.dtype) -> Array:
+    (n, d), m = x.values.shape, len(y.values)
+    result = "float" if dtype == np.float32 else "double"
+    real = "double" if Kind.FLOAT64 in (x.kind, y.kind) else result
+    kernels = Kernels("distances.cu", x.kind, OTHER=C_TYPES[y.kind], FORMULA=formula.name, REAL=real, RESULT=result)
+    out, tiles = cupy.empty((n, m), dtype), -(-n // _DISTANCE_TILE) * -(-m // _DISTANCE_TILE)
+    kernels.launch(
+        "distances", tiles * _DISTANCE_THREADS, x.values, x.scale, n, y.values, y.scale, m, d, p, out,
+        block=_DISTANCE_THREADS,
+    )  # fmt: skip
+    return out

@@ -37,23 +37,28 @@ class _Points(NamedTuple):
     tiles: int
 
 
-class CudaScreen:
-    def __init__(self, block: Block, frame: Frame, row_slots: int | None = None) -> None:
-        self._block, self._zoom = block, frame.zoom
-        self._n, self._d = n, d = block.values.shape
-        self._origin = cupy.asarray(frame.origin)
-        self._origin_length = math.hypot(*(frame.origin * frame.zoom))
-        self._pitch = pitch(d)
-        slices, slots = self._pitch // SLICE, row_slots or _slots_for_rows(cupy.cuda.Device().id)
-        self._kept = slices if slices <= slots else slots - STAGES
-        self._shared_bytes = (STAGES + min(slices, slots)) * _SLOT_BYTES
+class CodedRows:
+    """A block's int8 codes, and how a scan of them uses shared memory."""
 
-        self._quantiser = Kernels("quantise.cu", block.kind)
-        self._codes, self._terms = cupy.empty((n, self._pitch), np.int8), cupy.empty((n, 4), np.float32)
-        self._quantiser.launch(
-            "quantise_rows", n * WARP, block.values, block.scale, n, d, self._origin, self._zoom, self._pitch,
-            self._codes, self._terms,
+    def __init__(self, block: Block, frame: Frame, row_slots: int | None = None) -> None:
+        self.block, self.zoom, self.origin = block, frame.zoom, cupy.asarray(frame.origin)
+        self.origin_length = math.hypot(*(frame.origin * frame.zoom))
+        self.n, self.d = n, d = block.values.shape
+        self.pitch = pitch(d)
+        slices, slots = self.pitch // SLICE, row_slots or _slots_for_rows(cupy.cuda.Device().id)
+        self.kept = slices if slices <= slots else slots - STAGES
+        self.shared_bytes = (STAGES + min(slices, slots)) * _SLOT_BYTES
+
+        self.codes, self.terms = cupy.empty((n, self.pitch), np.int8), cupy.empty((n, 4), np.float32)
+        Kernels("quantise.cu", block.kind).launch(
+            "quantise_rows", n * WARP, block.values, block.scale, n, d, self.origin, self.zoom, self.pitch,
+            self.codes, self.terms,
         )  # fmt: skip
+
+
+class CudaScreen:
+    def __init__(self, rows: CodedRows) -> None:
+        self._rows = rows
 
     def tracker(self, k: int) -> "CudaScreen":
         return self  # every scan starts afresh, so there is nothing to track
@@ -62,41 +67,43 @@ class CudaScreen:
         return self.nearest(centres)
 
     def nearest(self, centres: Array, exclude: Array | None = None) -> Array:
-        n, d, block, points = self._n, self._d, self._block, self._quantise(centres)
+        rows, points = self._rows, self._quantise(centres)
+        n, d, block = rows.n, rows.d, rows.block
         labels = cupy.empty(n, np.int32)
         unsure = cupy.empty(n, np.int64), cupy.empty(n, np.float32), cupy.full(1, 0, np.int64)
         exclusion = (0, labels) if exclude is None else (1, exclude)  # the pointer is not read without the flag
-        layout = self._pitch, points.tiles, self._kept
+        layout = rows.pitch, points.tiles, rows.kept
         self._scan(
             "nearest.cu", "screen_nearest", n, d, points.codes, points.terms, *layout, *exclusion, labels, *unsure
         )
         self._scan(
             "nearest.cu", "recheck_nearest", block.values, block.scale, d, points.codes, points.terms, centres,
-            points.zoomed, *layout, self._zoom, self._origin_length, *exclusion, *unsure, labels,
+            points.zoomed, *layout, rows.zoom, rows.origin_length, *exclusion, *unsure, labels,
         )  # fmt: skip
         return labels
 
     def gains(self, candidates: Array, closest: Array, worth: Array) -> tuple[Array, Array]:
-        block, points = self._block, self._quantise(candidates)
-        saved, lowered = cupy.full(len(candidates), 0, np.int64), cupy.empty(self._n, np.float64)
+        rows, block, points = self._rows, self._rows.block, self._quantise(candidates)
+        saved, lowered = cupy.full(len(candidates), 0, np.int64), cupy.empty(rows.n, np.float64)
         self._scan(
-            "gains.cu", "gains", block.values, block.scale, self._n, self._d, points.codes, points.terms, candidates,
-            self._pitch, points.tiles, self._kept, self._zoom, closest, worth, saved, lowered,
+            "gains.cu", "gains", block.values, block.scale, rows.n, rows.d, points.codes, points.terms, candidates,
+            rows.pitch, points.tiles, rows.kept, rows.zoom, closest, worth, saved, lowered,
         )  # fmt: skip
         return saved, lowered
 
     def _quantise(self, points: Array) -> _Points:
-        k = len(points)
+        rows, k = self._rows, len(points)
         padded = k + -k % TILE
-        codes, terms = cupy.empty((padded, self._pitch), np.int8), cupy.empty((padded, 4), np.float32)
-        zoomed = cupy.empty((k, self._d), np.float32)
-        self._quantiser.launch(
-            "quantise_points", padded * WARP, points, k, padded, self._d, self._origin, self._zoom, self._pitch,
+        codes, terms = cupy.empty((padded, rows.pitch), np.int8), cupy.empty((padded, 4), np.float32)
+        zoomed = cupy.empty((k, rows.d), np.float32)
+        Kernels("quantise.cu", rows.block.kind).launch(
+            "quantise_points", padded * WARP, points, k, padded, rows.d, rows.origin, rows.zoom, rows.pitch,
             codes, terms, zoomed,
         )  # fmt: skip
         return _Points(codes, terms, zoomed, padded // TILE)
 
     def _scan(self, file: str, name: str, *args: Array) -> None:
-        Kernels(file, self._block.kind).launch(
-            name, self._n, self._codes, self._terms, *args, block=TILE, shared_bytes=self._shared_bytes
+        rows = self._rows
+        Kernels(file, rows.block.kind).launch(
+            name, rows.n, rows.codes, rows.terms, *args, block=TILE, shared_bytes=rows.shared_bytes
         )

@@ -4,9 +4,12 @@ import functools
 
 import cupy
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
-from gpuclust.backends.cuda.screen import STAGES, CudaScreen
+from gpuclust.backends.cuda.join import CudaJoin
+from gpuclust.backends.cuda.screen import STAGES, CodedRows, CudaScreen
 from gpuclust.backends.protocol import Block, Frame, Kind, stored_as
+from gpuclust.backends.queries import NOBODY, Density, Goal, Ranking, blank_query, empty_edges
 from gpuclust.exceptions import DeviceError
 
 _ROWS, _POINTS, _COLUMNS = 130, 140, 300  # two blocks, two tiles, and slices that are both kept and streamed
@@ -28,16 +31,56 @@ def check_screen(gpu: int, kind: Kind) -> None:
     saved = np.floor(np.maximum(closest[:, None] - distances, 0)).sum(axis=0)
 
     ones, centres = cupy.full(_ROWS, 1.0, np.float64), cupy.asarray(points)
-    block = Block(cupy.asarray(stored_as(rows, kind)), kind, ones)
-    screen = CudaScreen(block, Frame(np.full(_COLUMNS, 32.0), 2.0**33), row_slots=STAGES + 1)
+    screen = CudaScreen(_coded(rows, kind))
     results = {
         "nearest-centre": (screen.nearest(centres), first),
         "second-nearest": (screen.nearest(centres, cupy.asarray(first)), second),
         "seeding": (screen.gains(centres, cupy.asarray(closest), ones)[0], saved),
     }
     for name, (got, expected) in results.items():
-        if not np.array_equal(got.get(), expected):
-            raise DeviceError(
-                f"cuda:{gpu} failed its self-check: the {name} kernel gave a wrong answer. "
-                "Use device='cpu', and please report this with the output of `gpuclust doctor`"
-            )
+        _require(np.array_equal(got.get(), expected), gpu, name)
+
+
+@functools.cache
+def check_join(gpu: int, kind: Kind) -> None:
+    """The same for the neighbourhood kernels."""
+    random = np.random.default_rng(0)
+    rows = random.integers(0, 60, (30, _COLUMNS))[random.integers(30, size=_ROWS)] + random.integers(
+        0, 2, (_ROWS, _COLUMNS)
+    )
+    distances = np.stack([((rows - row) ** 2).sum(axis=1) for row in rows])
+    limit = _COLUMNS // 2  # the typical distance between two rows from one source, so some lie exactly on it
+    near, coded = distances <= limit, _coded(rows, kind)
+    core = near.sum(axis=1) >= 3
+
+    everyone, names, zeros = np.arange(_ROWS), np.arange(_ROWS, dtype=np.int32), np.zeros(_ROWS)
+    ranking = Ranking(np.full((_ROWS, 2), 1.0 * limit), np.full((_ROWS, 2), NOBODY, np.int32), names, zeros, zeros)
+    parent, density = names.copy(), Density(np.full(_ROWS, 1, np.int64), np.full(_ROWS, 2, np.int64))
+    nearest = blank_query(Goal.NEAREST)._replace(row_groups=names, column_groups=names, ranking=ranking)
+    pairs, links = (
+        blank_query(goal)._replace(limit=1.0 * limit, edges=empty_edges(999)) for goal in (Goal.PAIRS, Goal.LINKS)
+    )
+    for query in (nearest, pairs, links._replace(row_groups=parent, density=density)):
+        CudaJoin(coded, coded.block).run(query, everyone, everyone, lambda _: None)
+
+    order = np.argsort(distances, axis=1, kind="stable")[:, 1:3]
+    _require(np.array_equal(ranking.ranked, np.where(near[everyone[:, None], order], order, NOBODY)), gpu, "k-nearest")
+    found = pairs.edges.ends[: pairs.edges.found[0]].tolist()
+    _require(sorted(found) == np.argwhere(np.tril(near, -1)).tolist(), gpu, "pair")
+    linked = np.eye(_ROWS, dtype=bool)[parent]
+    linked[tuple(links.edges.ends[: links.edges.found[0]].T)] = True
+    parts = [connected_components(graph & core & core[:, None], directed=False)[1] for graph in (linked, near)]
+    _require(np.array_equal(density.lacking <= 0, core) and np.array_equal(*parts), gpu, "link")
+
+
+def _coded(rows: np.ndarray, kind: Kind) -> CodedRows:
+    block = Block(cupy.asarray(stored_as(rows, kind)), kind, cupy.full(_ROWS, 1.0, np.float64))
+    return CodedRows(block, Frame(np.full(_COLUMNS, 32.0), 2.0**33), row_slots=STAGES + 1)
+
+
+def _require(right: bool, gpu: int, kernel: str) -> None:
+    if not right:
+        raise DeviceError(
+            f"cuda:{gpu} failed its self-check: the {kernel} kernel gave a wrong answer. "
+            "Use device='cpu', and please report this with the output of `gpuclust doctor`"
+        )

@@ -1,0 +1,118 @@
+"""The methods of `gpuclust cluster`, and which options go with each."""
+
+import argparse
+from pathlib import Path
+from typing import Any, NamedTuple
+
+METRICS = "euclidean sqeuclidean cosine correlation manhattan chebyshev minkowski hamming jaccard precomputed".split()  # noqa: SIM905
+
+
+class Method(NamedTuple):
+    name: str  # in the gpuclust package
+    options: str  # most are its parameters
+    required: str | None = None
+    reported: str | None = None  # the attribute that holds the threshold it used
+
+
+METHODS = {
+    "kmeans": Method("KMeans", "n_clusters metric weights init n_init max_iter tol centers", required="n_clusters"),
+    "dbscan": Method("DBSCAN", "eps min_samples metric p weights", reported="eps_"),
+    "hdbscan": Method(
+        "HDBSCAN",
+        "min_cluster_size min_samples max_cluster_size cluster_selection_method cluster_selection_epsilon "
+        "allow_single_cluster metric p probabilities outlier_scores",
+    ),
+    "qt": Method("QTClustering", "max_diameter min_cluster_size metric p", reported="max_diameter_"),
+    "mean-shift": Method(
+        "MeanShift", "bandwidth kernel bin_seeding seeds max_iter metric centers", reported="bandwidth_"
+    ),
+    "region-growing": Method(
+        "RegionGrowing",
+        "threshold criterion seeds connectivity n_neighbors min_cluster_size metric",
+        reported="threshold_",
+    ),
+    "dedup": Method("deduplicate", "min_similarity priority", required="min_similarity"),
+}
+# The options that name a file to write, and the attribute that goes there.
+OUTPUTS = {"centers": "cluster_centers_", "probabilities": "probabilities_", "outlier_scores": "outlier_scores_"}
+
+
+def distance(text: str) -> float | str:
+    return text if text == "auto" else float(text)
+
+
+def _option(kind: Any, text: str) -> dict[str, Any]:
+    if isinstance(kind, list):
+        return {"choices": kind, "help": text}
+    if kind is bool:
+        return {"action": "store_true", "default": None, "help": text}
+    return {"type": kind, "metavar": {Path: "FILE", int: "N"}.get(kind, "X"), "help": text}
+
+
+OPTIONS = {
+    "n_clusters": _option(int, "the number of clusters"),
+    "metric": _option(METRICS, "%(choices)s; default: euclidean") | {"metavar": "NAME"},
+    "p": _option(float, "the power for minkowski"),
+    "weights": _option(Path, "a .npy file with a weight for each row"),
+    "init": _option(Path, "a .npy file of starting centres; default: k-means++"),
+    "n_init": _option(int, "starts to try; default: 1"),
+    "max_iter": _option(int, "the most iterations; default: 300"),
+    "tol": _option(float, "the centre shift that counts as converged; default: 1e-4"),
+    "eps": _option(distance, "the radius of a neighbourhood; default: auto"),
+    "min_samples": _option(int, "the rows in a dense neighbourhood; default: 5, or --min-cluster-size"),
+    "min_cluster_size": _option(int, "smaller clusters are noise; default: 5 for hdbscan, else 1"),
+    "max_cluster_size": _option(int, "select no larger cluster"),
+    "cluster_selection_method": _option(["eom", "leaf"], "default: eom"),
+    "cluster_selection_epsilon": _option(float, "clusters that part below this distance stay together"),
+    "allow_single_cluster": _option(bool, "let all the rows be one cluster"),
+    "max_diameter": _option(distance, "the greatest distance within a cluster; default: auto"),
+    "bandwidth": _option(distance, "the kernel's width; default: auto"),
+    "kernel": _option(["flat", "gaussian"], "default: flat"),
+    "bin_seeding": _option(bool, "start from fewer rows, which is faster"),
+    "threshold": _option(distance, "the farthest that a row may be to join a region; default: auto"),
+    "criterion": _option(["mean", "neighbor"], "what the threshold is measured from; default: mean"),
+    "seeds": _option(Path, "a .npy file of starting points, or of row numbers for region-growing"),
+    "connectivity": _option(Path, "a graph, as scipy.sparse.save_npz writes it; default: nearest neighbours"),
+    "n_neighbors": _option(int, "neighbours of each row in the default graph; default: 10"),
+    "min_similarity": _option(float, "the cosine similarity from which a row is a duplicate"),
+    "priority": _option(Path, "a .npy file with a number for each row; the highest is kept"),
+    "centers": _option(Path, "write the clusters' centres to this .npy file"),
+    "probabilities": _option(Path, "write how firmly each row is in its cluster to this .npy file"),
+    "outlier_scores": _option(Path, "write each row's outlier score to this .npy file"),
+}
+
+
+def _flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"
+
+
+def _spelling(text: str) -> str:
+    """Takes meanshift, mean_shift and MeanShift for mean-shift."""
+    bare = text.lower().replace("-", "").replace("_", "")
+    return next((key for key, method in METHODS.items() if bare in (key.replace("-", ""), method.name.lower())), text)
+
+
+def add_method_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--method", type=_spelling, choices=METHODS, default="kmeans", help="default: kmeans")
+    group = parser.add_argument_group("options of the methods")
+    for option, settings in OPTIONS.items():
+        users = ", ".join(key for key, method in METHODS.items() if option in method.options.split())
+        flags = ["-k"] * (option == "n_clusters") + [_flag(option)]
+        group.add_argument(*flags, **settings).help = f"{settings['help']} ({users})"
+    parser.set_defaults(refuse=parser.error)
+
+
+def given_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The method's options that the user set. One that it would ignore is a usage error."""
+    method = METHODS[args.method]
+    given = {option: value for option in OPTIONS if (value := getattr(args, option)) is not None}
+    for option in given:
+        if option not in method.options.split():
+            args.refuse(f"{_flag(option)} does not go with --method {args.method}")
+    if method.required and method.required not in given:
+        args.refuse(
+            f"--method {args.method} needs {'-k' if method.required == 'n_clusters' else _flag(method.required)}"
+        )
+    if "p" in given and given.get("metric") != "minkowski":
+        args.refuse("--p goes with --metric minkowski only")
+    return given
