@@ -36,7 +36,7 @@ def assert_clean_answer(X, device):
     return model
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")  # before the emulator, whose CuPy would break the import
 def torch():
     try:
         import torch

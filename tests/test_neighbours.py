@@ -13,6 +13,7 @@ from gpuclust.backends.queries import Density
 from gpuclust.data.inputs import as_matrix
 from gpuclust.data.rows import workspace
 from gpuclust.progress import Progress
+from gpuclust.scans import joins
 from gpuclust.scans.metric import Metric, resolve_metric
 from gpuclust.scans.neighbours import neighbours_of
 from tests.reference import decaying, ordered_distances, rng
@@ -92,8 +93,17 @@ def test_the_head_screen_on_threads(monkeypatch, seed):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_the_tree_on_threads(seed):
+def test_the_tree_on_threads(monkeypatch, seed):
+    monkeypatch.setattr(joins, "_MOST_SEARCHED", 1)
     attack("cpu", seed, n=1500, d=[1, 2, 5, 16][seed % 4])
+
+
+def test_the_tree_gives_way_where_it_cannot_prune():
+    noise = rng(0).normal(size=(4000, 14))
+    for X, suits in [(noise, False), (noise * 0.2 ** np.arange(14), True)]:
+        with workspace("cpu", None) as space:
+            join = joins.join_rows(rows := space.load(as_matrix(X)), rows, Metric("euclidean"), space.backend.workers)
+        assert isinstance(join, joins.tree_join.TreeJoin) == suits
 
 
 def test_several_launches(gpu, monkeypatch):

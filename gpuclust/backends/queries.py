@@ -72,6 +72,15 @@ def blank_query(goal: Goal) -> Query:
     return Query(int(goal), 0.0, groups, groups, ranking, empty_edges(0), Density(weights, weights))
 
 
+def nearest_query(limits: np.ndarray, names: np.ndarray) -> Query:
+    """A ranking that will overwrite the (rows, k) `limits`. Floors are zero, and no row is in a column's group."""
+    rows, names = len(limits), names.astype(np.int32)
+    ranking = Ranking(limits, np.full(limits.shape, NOBODY, np.int32), names, np.zeros(rows), np.zeros(len(names)))
+    return blank_query(Goal.NEAREST)._replace(
+        row_groups=np.full(rows, -1, np.int32), column_groups=names.copy(), ranking=ranking
+    )
+
+
 class Join(Protocol):
     """Two sets of rows, or one, prepared for queries."""
 

@@ -10,6 +10,7 @@ from gpuclust.data.inputs import Matrix, as_host_floats
 from gpuclust.data.rows import workspace
 
 _SIDE = 512
+_ALL_BITS = 2**63 - 1
 _SLOPPINESS = 0.01  # of the largest distance: more than rounding could put on the diagonal, or between the halves
 
 
@@ -55,31 +56,31 @@ def as_graph(data: Any, square: bool) -> sparse.csr_array:
     """The stored entries as float64, zeros included. With `square` they go both ways, at the lesser length."""
     if data.ndim != 2 or 0 in data.shape:
         raise ValueError(f"the precomputed X must be a matrix with at least one row, but has shape {data.shape}")
-    entries = sparse.coo_array(data, copy=True).tocsr().tocoo()  # adds up repeated entries, as SciPy reads them
-    i, j, lengths = entries.row, entries.col, as_host_floats(entries.data, "X")
-    if (bad := ~(np.isfinite(lengths) & (lengths >= 0))).any():
-        cause = "a negative distance" if lengths[bad][0] < 0 else "NaN or infinity"
-        raise ValueError(f"the precomputed X has {cause} in row {i[bad][0]}")
+    # Turning a graph sorts it in linear time, and leaves the user's alone.
+    turned = sparse.csr_array(data).T.tocsr()
+    turned.sum_duplicates()  # as SciPy reads repeated entries
+    turned.data = lengths = as_host_floats(turned.data, "X")
+    if not (lengths.min(initial=0) >= 0 and lengths.max(initial=0) < np.inf):
+        bad = np.flatnonzero(~(np.isfinite(lengths) & (lengths >= 0)))
+        first = bad[turned.indices[bad].argmin()]
+        cause = "a negative distance" if lengths[first] < 0 else "NaN or infinity"
+        raise ValueError(f"the precomputed X has {cause} in row {turned.indices[first]}")
     if not square:
-        return sparse.csr_array((lengths, (i, j)), shape=data.shape)
+        return turned.T.tocsr()
     _require_square(data.shape)
-    _require_zero_diagonal(entries.diagonal(), _SLOPPINESS * lengths.max(initial=0))
-    return undirected_graph(data.shape[0], i, j, lengths)
+    _require_zero_diagonal(turned.diagonal(), _SLOPPINESS * lengths.max(initial=0))
+    return undirected(turned)
 
 
-def undirected_graph(n: int, i: np.ndarray, j: np.ndarray, lengths: np.ndarray) -> sparse.csr_array:
-    """Each edge both ways, at the least length given for it, with no loops."""
-    codes = np.minimum(i, j).astype(np.int64) * n + np.maximum(i, j)
-    order = np.flatnonzero(i != j)
-    order = order[np.argsort(codes[order])]
-    starts = np.flatnonzero(np.diff(codes[order], prepend=-1))
-    first = order[starts]
-    return both_ways(n, i[first], j[first], np.minimum.reduceat(lengths[order], starts))
-
-
-def both_ways(n: int, i: np.ndarray, j: np.ndarray, lengths: np.ndarray) -> sparse.csr_array:
-    """The graph of some distinct edges. One of length zero is still an edge."""
-    return sparse.csr_array((np.tile(lengths, 2), (np.concatenate([i, j]), np.concatenate([j, i]))), shape=(n, n))
+def undirected(graph: sparse.csr_array) -> sparse.csr_array:
+    """Each edge both ways, at the lesser of its lengths. The graph's own are overwritten."""
+    # SciPy takes a missing entry for zero. Inverted, a length's bits are never zero, and the least length wins.
+    graph.data = bits = np.abs(graph.data, out=graph.data).view(np.int64)
+    bits ^= _ALL_BITS
+    merged = graph.maximum(graph.T.tocsr())
+    merged.data ^= _ALL_BITS
+    merged.data = merged.data.view(np.float64)
+    return merged
 
 
 def _run(indices: np.ndarray) -> np.ndarray | slice:

@@ -26,6 +26,7 @@ from gpuclust.scans.cover import greedy_cover
 from gpuclust.scans.metric import Metric
 from gpuclust.scans.neighbours import Neighbours, neighbours_of
 from gpuclust.scans.search import Search
+from gpuclust.scans.weighted import weighted_sums
 
 TOLERANCE = 1e-3  # of the bandwidth: a seed that moves less has arrived
 GAUSSIAN_REACH = 3  # bandwidths, beyond which a row is an orphan
@@ -38,7 +39,7 @@ def climb(
     """The distinct modes that the points reach, the weight of the rows around each, and the iterations taken."""
     modes, weights = [], []
     for iteration in range(max_iter + 1):
-        sums, totals = rows.backend.weighted_sums(rows.block, points, weighting, limit)
+        sums, totals = weighted_sums(rows, points, weighting, limit)
         lengths = np.linalg.norm(sums, axis=1) if rows.unit else totals
         alive = lengths > 1e-250  # otherwise no row is in reach
         means, totals = sums[alive] / lengths[alive, None], totals[alive]

@@ -9,7 +9,7 @@ from scipy import sparse
 from gpuclust.backends.cpu.jit import allocating_kernel, helper, kernel
 from gpuclust.backends.cpu.rows import RawRows, exact_distance, raw_rows, read_row
 from gpuclust.data.inputs import as_host_floats
-from gpuclust.data.precomputed import undirected_graph
+from gpuclust.data.precomputed import undirected
 from gpuclust.data.rows import Rows, workspace
 from gpuclust.fitting.labels import warn_if_degenerate, without_small
 from gpuclust.fitting.neighbour_estimator import KeptRows, NeighbourEstimator
@@ -222,14 +222,16 @@ class RegionGrowing(NeighbourEstimator):
         n, given = rows.n, self.connectivity
         if given is None:
             found, keys = search.nearest(max(min(int(self.n_neighbors), n - 1), 1))
-            return undirected_graph(n, np.nonzero(found >= 0)[0], found[found >= 0], keys[found >= 0])
+            real = found >= 0
+            return undirected(sparse.csr_array((keys[real], (np.nonzero(real)[0], found[real])), shape=(n, n)))
         given = given if sparse.issparse(given) else as_host_floats(given, "connectivity")
         if given.shape != (n, n):
             raise ValueError(f"connectivity has shape {given.shape}, but X calls for {(n, n)}")
-        i, j = (np.array(ends, np.int64) for ends in given.nonzero())
+        i, j = (sparse.csr_array(given, copy=True) != 0).nonzero()
+        i, j = (ends[i != j].astype(np.int64) for ends in (i, j))
         keys = np.empty(len(i))
         _measure_edges(raw_rows(rows.block), i, j, np.empty((2, rows.d)), keys)
-        return undirected_graph(n, i, j, keys)
+        return undirected(sparse.csr_array((keys, (i, j)), shape=(n, n)))
 
 
 def _regions(rows: Rows, graph: sparse.csr_array, limit: float, by_mean: bool, given: np.ndarray | None) -> np.ndarray:

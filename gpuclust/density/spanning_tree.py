@@ -14,7 +14,7 @@ from gpuclust.backends.cpu.forest import flatten, unite_pairs
 from gpuclust.backends.cpu.jit import kernel
 from gpuclust.scans.neighbours import Neighbours
 
-LISTED = 16
+MOST_LISTED = 24
 _SCOUT_EVERY = 32
 
 
@@ -28,7 +28,7 @@ class _Lightest(NamedTuple):
 def spanning_tree(search: Neighbours, min_samples: int, alpha: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
     """The (n - 1, 2) ends and the ascending lengths of the edges. Infinite ones join the parts of a sparse graph."""
     n, metric = search.n, search.metric
-    others, keys, cores = search.nearest_and_kth(LISTED, min_samples - 1)
+    others, keys, cores = search.nearest_and_kth(min(min_samples + 3, MOST_LISTED), min_samples - 1)
     cores = metric.stretched(cores, alpha)  # max(core, distance / alpha) orders edges as max(alpha core, distance)
     floors = np.maximum(keys[:, -1], cores)
     np.maximum(keys, cores[:, None], out=keys)

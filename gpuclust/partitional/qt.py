@@ -16,7 +16,6 @@ from scipy import sparse
 
 from gpuclust.backends.cpu.jit import greater, helper, kernel
 from gpuclust.data.memory import format_size
-from gpuclust.data.precomputed import both_ways
 from gpuclust.fitting.labels import warn_if_degenerate, without_small
 from gpuclust.fitting.neighbour_estimator import KeptRows, NeighbourEstimator
 from gpuclust.fitting.parameters import distance_or_auto, require_count
@@ -173,7 +172,8 @@ def _neighbourhoods(search: Neighbours, diameter: float) -> sparse.csr_array:
     capacity = min(2 * expected + 16 * n, most)
     while seen < 100 or expected <= most:  # a few chance pairs are no reason to refuse
         if (pairs := search.pairs(limit, capacity, np.arange(n))) is not None:
-            return both_ways(n, *pairs)
+            ends = np.concatenate(pairs[:2]), np.concatenate(pairs[1::-1])
+            return sparse.csr_array((np.tile(pairs.keys, 2), ends), shape=(n, n))  # a stored zero is still an edge
         if capacity == most:
             break
         capacity = min(16 * capacity, most)

@@ -15,19 +15,22 @@ from gpuclust.scans.distances import FORMULAS
 from gpuclust.scans.metric import Metric
 from gpuclust.scans.search import frame_for
 
-# The widest rows that go to the host's k-d tree. A GPU takes them too, as int8 resolves too little in so few.
-TREE_COLUMNS = {"cpu": SHORT_ROW, "cuda": 8}
+# Rows this short go to the host's k-d tree on any device, as int8 resolves too little in so few columns.
+_FEW_COLUMNS = 8
+_MOST_SEARCHED = 0.05  # on the CPU, somewhat longer ones do too, unless the tree prunes so little that a screen wins
 
 
 def join_rows(x: Rows, y: Rows, metric: Metric, workers: Workers) -> Join:
     """`x` and `y` come from `rows_for_metric`, and may be one."""
     backend, remedy = x.backend, "use fewer rows at a time"
     formula = Formula.SQEUCLIDEAN if metric.squared else FORMULAS.get(metric.name)
-    if formula in tree_join.FORMULAS and x.d <= TREE_COLUMNS[backend.name.partition(":")[0]]:
+    if formula in tree_join.FORMULAS and x.d <= (SHORT_ROW if backend.name == "cpu" else _FEW_COLUMNS):
         if backend.name == "cpu":
             x.budget.claim((x.n + y.n) * (12 * x.d + 16), "the search tree", remedy)
         values = x.take(np.arange(x.n))
-        return tree_join.TreeJoin(values, values if y is x else y.take(np.arange(y.n)), formula, metric.p, workers)
+        tree = tree_join.TreeJoin(values, values if y is x else y.take(np.arange(y.n)), formula, metric.p, workers)
+        if not metric.squared or x.d <= _FEW_COLUMNS or tree.searched_share() <= _MOST_SEARCHED:
+            return tree
     if not metric.squared:
         return DenseJoin(tile_measure(x, y, metric))
     x.budget.claim(backend.join_bytes(x.block, y.block), "the search index", remedy)

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from gpuclust.backends.cpu.listed_joins import DenseJoin, DistanceTile, GraphJoin
 from gpuclust.backends.cpu.threads import Workers
-from gpuclust.backends.queries import NOBODY, Density, Goal, Join, Query, Ranking, blank_query, empty_edges
+from gpuclust.backends.queries import NOBODY, Density, Goal, Join, Query, blank_query, empty_edges, nearest_query
 from gpuclust.data.memory import Budget, check_host_memory
 from gpuclust.data.precomputed import DenseDistances
 from gpuclust.data.rows import Rows
@@ -58,7 +58,7 @@ class Neighbours:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's k nearest columns within its limit, and their keys; -1 and infinity where there are fewer.
 
-        `columns` ascend, and ties go to the first. Within one set, a row skips its own group, which by
+        `columns` ascend, and ties go to the lowest. Within one set, a row skips its own group, which by
         default is itself, and no key is under either end's floor.
         """
         whole = self.within and rows is None and columns is None
@@ -68,19 +68,16 @@ class Neighbours:
         # One array for both sides asks for a symmetric join.
         rows = columns if whole else np.arange(self.n) if rows is None else rows.view()
         self._claim(len(rows) * k * RANK_BYTES, f"a list of {k:,} neighbours for each row", "ask for fewer neighbours")
-        keys, found = np.empty((len(rows), k)), np.full((len(rows), k), NOBODY, np.int32)
+        keys = np.empty((len(rows), k))
         keys[:] = np.reshape(limits, (-1, 1))[rows if whole and np.ndim(limits) else slice(None)]
-
-        def side(members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            own_groups = (members if groups is None else groups[members]).astype(np.int32)
-            return own_groups, np.zeros(len(members)) if floors is None else floors[members]
-
-        (row_groups, row_floors), (column_groups, column_floors) = side(rows), side(columns)
-        query = blank_query(Goal.NEAREST)._replace(
-            row_groups=row_groups if self.within else np.full(len(rows), -1, np.int32),
-            column_groups=column_groups,
-            ranking=Ranking(keys, found, columns.astype(np.int32), row_floors, column_floors),
-        )
+        query = nearest_query(keys, columns)
+        _, found, _, row_floors, column_floors = query.ranking
+        if self.within:
+            query.row_groups[:], query.column_groups[:] = (
+                (rows, columns) if groups is None else (groups[rows], groups[columns])
+            )
+        if floors is not None:
+            row_floors[:], column_floors[:] = floors[rows], floors[columns]
         self._run(query, rows, columns, stage)
         missing = found == NOBODY
         keys[missing], found[missing] = np.inf, -1
@@ -111,9 +108,9 @@ class Neighbours:
         self._run(query, rows, columns, "neighbourhoods")
         return _collected(query)
 
-    def pair_batches(self, limit: float, rows: np.ndarray, columns: np.ndarray) -> Iterator[Pairs]:
-        """`pairs` in O(n) memory. All of one row's pairs are in one batch."""
-        first, step, capacity = 0, len(rows), max(self.modest_capacity(8), len(columns))
+    def pair_batches(self, limit: float, rows: np.ndarray, columns: np.ndarray, room: int = 0) -> Iterator[Pairs]:
+        """`pairs` in O(n) memory, or `room` at a time if that is more. All of one row's pairs are in one batch."""
+        first, step, capacity = 0, len(rows), max(self.modest_capacity(8), len(columns), room)
         while first < len(rows):
             if (pairs := self.pairs(limit, capacity, rows[first : first + step], columns)) is None:
                 step = -(-step // 4)

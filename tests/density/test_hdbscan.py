@@ -67,7 +67,7 @@ def test_the_tree_of_a_large_input_is_minimal(monkeypatch, d, min_samples):
 
 
 def test_short_lists_make_every_round_scan(device, monkeypatch):
-    monkeypatch.setattr(spanning_tree, "LISTED", 1)
+    monkeypatch.setattr(spanning_tree, "MOST_LISTED", 1)
     X = clumps(9, 150, 20)
     assert_textbook(gc.HDBSCAN(device=device).fit(X), distances(X))
 

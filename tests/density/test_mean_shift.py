@@ -4,6 +4,7 @@ from sklearn import cluster
 
 import gpuclust as gc
 from gpuclust.density import mean_shift
+from gpuclust.scans import weighted
 from tests.density.textbook import clumps, distances, lattice, same_clusters
 from tests.reference import blobs, rng, unit
 
@@ -34,6 +35,13 @@ def test_rows_exactly_a_bandwidth_away_count(device, d):
 def test_batches_and_tiles_do_not_matter(monkeypatch):
     monkeypatch.setattr(mean_shift, "_BATCH_FLOATS", 600)
     assert_follows_scikit_learn(clumps(1, 700, 2), "cpu", bandwidth=1.5)
+
+
+@pytest.mark.parametrize(("d", "bandwidth"), [(2, 0.7), (24, 3.5)])
+def test_listed_neighbourhoods_give_the_same_sums(monkeypatch, d, bandwidth):
+    for name, value in {"_MANY_POINTS": 16, "_FEW_PAIRS": 1, "_MOST_PAIRS": 1, "_BLOCK_FLOATS": 100}.items():
+        monkeypatch.setattr(weighted, name, value)
+    assert_follows_scikit_learn(clumps(d, 200, d), "cpu", bandwidth=bandwidth)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

@@ -45,7 +45,7 @@ class DenseJoin:
 
 
 class GraphJoin:
-    """A missing edge is an infinite distance. A graph that is joined with itself is symmetric, with no loops."""
+    """A missing edge is an infinite distance. A graph that is joined with itself is symmetric."""
 
     wants_shuffle = False
 

@@ -116,6 +116,22 @@ def fixed_dot(length: int) -> Any:
     return intrinsic(define)
 
 
+def fixed_shift(length: int) -> Any:
+    """Moves a[start : start + length] up by one place, as one vector."""
+
+    def define(_: Any, a: Any, start: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            source = builder.gep(_data(context, builder, a, args[0])[0], [args[1]])
+            vector = ir.VectorType(context.get_data_type(a.dtype), length)
+            target = builder.bitcast(builder.gep(source, [cgutils.intp_t(1)]), vector.as_pointer())
+            builder.store(_load_vector(builder, source, cgutils.intp_t(0), vector), target, align=1)
+            return context.get_dummy_value()
+
+        return types.none(a, types.intp), generate
+
+    return intrinsic(define)
+
+
 @intrinsic
 def laned_distance(_: Any, a: Any, b: Any) -> Any:
     """The exact distance between two long, contiguous float64 vectors (see `protocol`)."""

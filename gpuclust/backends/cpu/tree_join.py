@@ -10,17 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.cpu.distances import minkowski
+from gpuclust.backends.cpu.heads import spread
 from gpuclust.backends.cpu.jit import greater, helper, kernel, lesser
 from gpuclust.backends.cpu.kdtree import LEAF, Tree, build_tree, lowest_members
 from gpuclust.backends.cpu.simd import lowest_bit, vector_max
 from gpuclust.backends.cpu.threads import Workers
 from gpuclust.backends.cpu.visit import NO_LOCKS, could_rank, given_up, group_of, limit_of, matters, record
 from gpuclust.backends.protocol import Formula
-from gpuclust.backends.queries import NOBODY, Goal, Query
+from gpuclust.backends.queries import NOBODY, Goal, Query, nearest_query
 
 FORMULAS = (Formula.SQEUCLIDEAN, Formula.MANHATTAN, Formula.CHEBYSHEV, Formula.MINKOWSKI)
 _MIXED = -1
 _BATCH = 1 << 17
+_PROBES, _PROBED_NEIGHBOURS = 24, 10
 
 
 class _Walk(NamedTuple):
@@ -64,6 +66,15 @@ class TreeJoin:
                 _walk_rows(query, walk, self._x, rows, walkers, some[start:stop], *scratch)
 
             self._workers.over_ranges(task, min(len(places) - first, _BATCH), 50_000 * self._x.shape[1])
+
+    def searched_share(self) -> float:
+        """The share of the leaves that a search for a few nearest rows must open, for a sample of x."""
+        tree, rows = self._tree, spread(len(self._x), _PROBES)
+        query = nearest_query(np.full((len(rows), _PROBED_NEIGHBOURS), np.inf), np.arange(len(tree.order)))
+        self.run(query, rows, np.arange(len(tree.order)), lambda _: None)
+        boxes = tree.boxes[len(tree.boxes) // 2 :][spread(len(tree.leaves), 1024)]
+        gaps = np.maximum(np.maximum(boxes[:, 0] - self._x[rows, None], self._x[rows, None] - boxes[:, 1]), 0)
+        return float((np.square(gaps).sum(axis=2) <= query.ranking.keys[:, -1:]).mean())
 
 
 def _positions(members: np.ndarray, order: np.ndarray) -> np.ndarray:

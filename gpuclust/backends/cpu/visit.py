@@ -9,8 +9,11 @@ import numpy as np
 from gpuclust.backends.cpu import atomics
 from gpuclust.backends.cpu.forest import find, unite
 from gpuclust.backends.cpu.jit import greater, helper, inner
+from gpuclust.backends.cpu.simd import fixed_shift
 from gpuclust.backends.queries import Edges, Goal, Query, Ranking
 
+_LEAP = 16  # a long ranking makes room this many places at a time
+_shift_up = fixed_shift(_LEAP)
 NO_LOCKS = np.empty(0, np.int32)
 
 
@@ -95,6 +98,10 @@ def _insert(keys: np.ndarray, names: np.ndarray, i: int, name: int, rank: float,
     _lock(locks, i)
     place = len(keys) - 1
     if _before(rank, name, keys[place], names[place]):
+        while place >= _LEAP and _before(rank, name, keys[place - _LEAP], names[place - _LEAP]):
+            place -= _LEAP
+            _shift_up(keys, place)
+            _shift_up(names, place)
         while place > 0 and _before(rank, name, keys[place - 1], names[place - 1]):
             keys[place], names[place] = keys[place - 1], names[place - 1]
             place -= 1

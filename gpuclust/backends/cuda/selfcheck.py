@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from gpuclust.backends.cuda.join import CudaJoin
 from gpuclust.backends.cuda.screen import STAGES, CodedRows, CudaScreen
 from gpuclust.backends.protocol import Block, Frame, Kind, stored_as
-from gpuclust.backends.queries import NOBODY, Density, Goal, Ranking, blank_query, empty_edges
+from gpuclust.backends.queries import NOBODY, Density, Goal, blank_query, empty_edges, nearest_query
 from gpuclust.exceptions import DeviceError
 
 _ROWS, _POINTS, _COLUMNS = 130, 140, 300  # two blocks, two tiles, and slices that are both kept and streamed
@@ -53,10 +53,9 @@ def check_join(gpu: int, kind: Kind) -> None:
     near, coded = distances <= limit, _coded(rows, kind)
     core = near.sum(axis=1) >= 3
 
-    everyone, names, zeros = np.arange(_ROWS), np.arange(_ROWS, dtype=np.int32), np.zeros(_ROWS)
-    ranking = Ranking(np.full((_ROWS, 2), 1.0 * limit), np.full((_ROWS, 2), NOBODY, np.int32), names, zeros, zeros)
+    everyone, names = np.arange(_ROWS), np.arange(_ROWS, dtype=np.int32)
+    nearest = nearest_query(np.full((_ROWS, 2), 1.0 * limit), names)._replace(row_groups=names)
     parent, density = names.copy(), Density(np.full(_ROWS, 1, np.int64), np.full(_ROWS, 2, np.int64))
-    nearest = blank_query(Goal.NEAREST)._replace(row_groups=names, column_groups=names, ranking=ranking)
     pairs, links = (
         blank_query(goal)._replace(limit=1.0 * limit, edges=empty_edges(999)) for goal in (Goal.PAIRS, Goal.LINKS)
     )
@@ -64,7 +63,11 @@ def check_join(gpu: int, kind: Kind) -> None:
         CudaJoin(coded, coded.block).run(query, everyone, everyone, lambda _: None)
 
     order = np.argsort(distances, axis=1, kind="stable")[:, 1:3]
-    _require(np.array_equal(ranking.ranked, np.where(near[everyone[:, None], order], order, NOBODY)), gpu, "k-nearest")
+    _require(
+        np.array_equal(nearest.ranking.ranked, np.where(near[everyone[:, None], order], order, NOBODY)),
+        gpu,
+        "k-nearest",
+    )
     found = pairs.edges.ends[: pairs.edges.found[0]].tolist()
     _require(sorted(found) == np.argwhere(np.tril(near, -1)).tolist(), gpu, "pair")
     linked = np.eye(_ROWS, dtype=bool)[parent]
