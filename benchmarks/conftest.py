@@ -1,9 +1,15 @@
 """Times gpuclust beside its peers in one run, and prints the ratios as a table."""
 
+import pickle
+import subprocess
+import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+from benchmarks import datasets
 
 HEADER = ["| Work | gpuclust | Compared with | Result | Target |", "|---|---|---|---|---|"]
 _ROWS = pytest.StashKey[list]()
@@ -26,6 +32,61 @@ def pytest_terminal_summary(terminalreporter, config):
 @pytest.fixture
 def toy(request):
     return request.config.getoption("--toy")
+
+
+@pytest.fixture
+def real(toy):
+    def load(name):
+        if toy:
+            return datasets.embedding_like(2000, 48)
+        if not datasets.cached_path(name).exists():
+            pytest.skip("build the data first: python -m benchmarks.datasets")
+        return np.load(datasets.cached_path(name))
+
+    return load
+
+
+@pytest.fixture
+def command_line(tmp_path):
+    """command_line(X, options) gives a function that runs `gpuclust cluster` on the CPU, and returns the labels."""
+
+    def prepare(X, options):
+        np.save(tmp_path / "x.npy", X)
+        command = ["cluster", tmp_path / "x.npy", "-o", tmp_path / "y.npy", "--device", "cpu", *options.split()]
+
+        def run():
+            subprocess.run([sys.executable, "-m", "gpuclust", *command], check=True, capture_output=True)
+            return np.load(tmp_path / "y.npy")
+
+        return run
+
+    return prepare
+
+
+RESIDENT_MEMORY = """
+import pickle, re, sys, numpy as np
+def resident(field):
+    return 1024 * int(re.search(field + r":\\s+(\\d+)", open("/proc/self/status").read())[1])
+X, (warm_up, model) = np.load(sys.argv[1]), pickle.load(sys.stdin.buffer)
+warm_up.fit(X[:200])  # loads the libraries and the compiled loops
+before = resident("VmRSS")
+model.fit(X)
+print(before, resident("VmHWM"))
+"""
+
+
+@pytest.fixture
+def resident_memory(tmp_path):
+    """resident_memory(X, warm-up model, model) gives a new process's bytes before the fit, and at its peak."""
+    if sys.platform != "linux":
+        pytest.skip("reads /proc")
+
+    def measure(X, *models):
+        np.save(tmp_path / "x.npy", X)
+        command = [sys.executable, "-c", RESIDENT_MEMORY, tmp_path / "x.npy"]
+        return map(int, subprocess.check_output(command, input=pickle.dumps(models)).split())
+
+    return measure
 
 
 @pytest.fixture
@@ -77,7 +138,7 @@ def race(benchmark, report):
             if seconds < 5 or name.startswith("flashlib"):  # its first run compiles and tunes kernels
                 seconds = min(timed(peer)[0] for _ in range(_rounds(seconds)))
             ratio = benchmark.extra_info[name] = seconds / best
-            goal = (f"{target}x", ratio >= target) if target else ()
+            goal = (f"{target:g}x", ratio >= target) if target else ()
             report(work, format_seconds(best), f"{name}, {format_seconds(seconds)}", f"{ratio:.2f}x", *goal)
             time.sleep(0.2)
         if not peers:

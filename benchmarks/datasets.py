@@ -94,6 +94,21 @@ def planar_clusters(k: int, layout: str, seed: int) -> tuple[np.ndarray, np.ndar
     return random.permutation(np.repeat(centres, sizes, axis=0) + random.normal(size=(sizes.sum(), 2))), centres
 
 
+def projection_like(n: int, d: int, seed: int = 0) -> np.ndarray:
+    """Short rows, as UMAP leaves them: 60 Gaussian clusters of unequal size and spread, and 5% of strays."""
+    random = np.random.default_rng(seed)
+    which = random.choice(60, n, p=random.dirichlet(np.full(60, 2.0)))
+    spreads = random.uniform(0.15, 0.6, 60)[which, None]
+    X = random.uniform(-15, 15, (60, d))[which] + spreads * random.normal(size=(n, d))
+    strays = random.random(n) < 0.05
+    X[strays] = random.uniform(-17, 17, (strays.sum(), d))
+    return X.astype(np.float32)
+
+
+def sample(X: np.ndarray, n: int) -> np.ndarray:
+    return X[np.random.default_rng(0).permutation(len(X))[:n]]
+
+
 if __name__ == "__main__":
     CACHE.mkdir(parents=True, exist_ok=True)
     for name, build in BUILDERS.items():

@@ -1,8 +1,6 @@
-"""The CPU backend beside its peers."""
+"""k-means and pairwise distances on the CPU, beside their peers."""
 
 import importlib.util
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -14,18 +12,6 @@ from benchmarks.answers import assert_exact, random_start
 
 LLOYD = {"max_iter": 20, "tol": 0}
 NAMES = {"wordnet": "WordNet", "fashion": "Fashion"}
-
-
-@pytest.fixture
-def real(toy):
-    def load(name):
-        if toy:
-            return datasets.embedding_like(2000, 48)
-        if not datasets.cached_path(name).exists():
-            pytest.skip("build the data first: python -m benchmarks.datasets")
-        return np.load(datasets.cached_path(name))
-
-    return load
 
 
 def faiss_centres(X, start):
@@ -154,38 +140,22 @@ def test_pairwise_distances(race, real, toy, metric, n):
     np.testing.assert_allclose(got[:100], expected, rtol=1e-5, atol=1e-7)  # the reference loses small distances
 
 
-def test_command_line(race, real, toy, tmp_path):
+def test_command_line(race, real, command_line, toy):
     X, k = real("wordnet"), 32 if toy else 1024
-    np.save(tmp_path / "x.npy", X)
-    command = ["gpuclust", "cluster", tmp_path / "x.npy", "-k", str(k), "-o", tmp_path / "y.npy", "--device", "cpu"]
-    _, results = race(
+    labels, results = race(
         f"WordNet, k={k}, `gpuclust cluster`, start-up included",
-        lambda: subprocess.run([sys.executable, "-m", *command], check=True, capture_output=True),
+        command_line(X, f"-k {k}"),
         {"our fit alone": (lambda: gc.KMeans(k, random_state=0, device="cpu").fit_predict(X), None)},
     )
-    assert np.array_equal(np.load(tmp_path / "y.npy"), results["our fit alone"])
+    assert np.array_equal(labels, results["our fit alone"])
 
 
-PEAK_MEMORY = """
-import re, sys, numpy as np, gpuclust
-def resident(field):
-    return 1024 * int(re.search(field + r":\\s+(\\d+)", open("/proc/self/status").read())[1])
-X = np.load(sys.argv[1])
-gpuclust.KMeans(8, device="cpu").fit(X[:200])  # loads the libraries and the compiled loops
-before = resident("VmRSS")
-gpuclust.KMeans(int(sys.argv[2]), random_state=0, device="cpu").fit(X)
-print(resident("VmHWM") - before)
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("work", ["WordNet", "WordNet as float16", "generated, 500,000 x 384"])
-def test_memory(report, real, toy, tmp_path, work):
+def test_memory(report, real, resident_memory, toy, work):
     X = datasets.embedding_like(2000 if toy else 500_000, 384) if "generated" in work else real("wordnet")
     X, k = X.astype(np.float16 if "float16" in work else np.float32), 32 if toy else 1024
-    np.save(tmp_path / "x.npy", X)
-    peak = int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, tmp_path / "x.npy", str(k)]))
-    allowed = X.nbytes / 2 + 256e6
+    before, highest = resident_memory(X, gc.KMeans(8, device="cpu"), gc.KMeans(k, random_state=0, device="cpu"))
+    peak, allowed = highest - before, X.nbytes / 2 + 256e6
     figures = f"{peak / 1e6:.0f} MB", f"the input, {X.nbytes / 1e6:.0f} MB", f"{peak / X.nbytes:.0%}"
     report(f"{work}, k={k}, memory beyond the input", *figures, f"{allowed / 1e6:.0f} MB", peak <= allowed)
     assert peak > 0

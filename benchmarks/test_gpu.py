@@ -5,12 +5,14 @@ import importlib.util
 
 import numpy as np
 import pytest
+from sklearn.metrics import adjusted_rand_score
 
 import gpuclust as gc
 from benchmarks import datasets
-from benchmarks.answers import assert_exact, random_start
+from benchmarks.answers import assert_dbscan, assert_exact, assert_spanning_tree, neighbour_distance, random_start
 from gpuclust.backends.selection import gpu_problem
 
+pytestmark = pytest.mark.filterwarnings("ignore::gpuclust.DegenerateClusteringWarning")
 ITERATIONS = 20
 generated = functools.lru_cache(maxsize=1)(datasets.embedding_like)
 
@@ -59,6 +61,65 @@ def installed_peers(X, start):
         peers["flashlib, float32"] = (functools.partial(flashlib_centres, x, first), 2)
         peers["flashlib, float16"] = (functools.partial(flashlib_centres, x.half(), first.half()), 1)
     return peers
+
+
+def flashlib_peer(X, name, **options):
+    """The peers for a density method: flashlib's function of this name, if it can run."""
+    if not (importlib.util.find_spec("flashlib") and importlib.import_module("torch").cuda.is_available()):
+        return {}
+    import flashlib
+    import torch
+
+    x = torch.from_numpy(X).cuda()
+    return {"flashlib": (lambda: torch.as_tensor(getattr(flashlib, name)(x, **options)).cpu().numpy(), 2)}
+
+
+def report_agreement(report, work, labels, results):
+    """The peers are approximate, so a difference is a figure and no failure."""
+    for name, theirs in results.items():
+        report(f"{work}, adjusted Rand index", "", name, f"{adjusted_rand_score(labels, theirs):.4f}")
+
+
+def test_dbscan(race, report, cupy, toy):
+    n, d = (100, 24) if toy else (1_000_000, 384)
+    X = generated(n, d)
+    rows, eps = cupy.asarray(X), neighbour_distance(X, 10, checked=50)
+    work = f"DBSCAN, {n:,} x {d}, eps={eps:g}"
+    model, results = race(work, lambda: gc.DBSCAN(eps).fit(rows), flashlib_peer(X, "flash_dbscan", eps=eps))
+    assert_dbscan(model, X, checked=50)
+    report_agreement(report, work, model.labels_, results)
+
+
+@pytest.mark.parametrize("n", [100_000, 1_000_000])
+def test_hdbscan(race, report, cupy, toy, n):
+    X = generated(*((100, 24) if toy else (1_000_000, 384)))[: n // 2000 if toy else n]
+    rows, work = cupy.asarray(X), f"HDBSCAN, {len(X):,} x {X.shape[1]}"
+    # Its exact mode holds an n x n matrix, and its min_samples does not count the row itself.
+    fits = 4.4 * n * n < cupy.cuda.Device().mem_info[0]
+    peers = flashlib_peer(X, "flash_hdbscan", min_cluster_size=25, min_samples=4, approximate=False) if fits else {}
+    model, results = race(work, lambda: gc.HDBSCAN(25, 5).fit(rows), peers)
+    assert_spanning_tree(model, X)
+    report_agreement(report, work, model.labels_, results)
+
+
+THRESHOLD_METHODS = {
+    "QT": lambda X, device: gc.QTClustering(0.6, metric="cosine", device=device).fit_predict(X),
+    "deduplicate": lambda X, device: gc.deduplicate(X, 0.4, device=device),
+    "region growing": lambda X, device: gc.RegionGrowing(1.0, device=device).fit_predict(X),
+    "mean shift": lambda X, device: gc.MeanShift(1.1, device=device).fit_predict(X),
+}
+
+
+@pytest.mark.parametrize("method", THRESHOLD_METHODS)
+def test_a_threshold_method_equals_the_cpus(race, cupy, toy, method):
+    X = generated(*((100, 24) if toy else (1_000_000, 384)))[: 5000 if method == "mean shift" else 25_000]
+    rows, run = cupy.asarray(X), THRESHOLD_METHODS[method]
+    labels, results = race(
+        f"{method}, {len(X):,} x {X.shape[1]}",
+        lambda: run(rows, "cuda"),
+        {"our CPU backend": (lambda: run(X, "cpu"), None)},
+    )
+    assert np.array_equal(labels, results["our CPU backend"])
 
 
 @pytest.mark.parametrize(("d", "k"), [(384, 1024), (384, 4096), (768, 1024), (768, 4096)])
