@@ -1,7 +1,7 @@
 // Where the int8 codes lie. A vector's codes are padded with zeros to `pitch`, a whole number of slices.
 // Rows are row-major, so that a scan can gather any of them. Points are in the order that a scan
 // reads them, [tile][slice][point][code], so that each step copies one contiguous slot.
-#include "bound.cuh"
+#include "radius.cuh"
 
 constexpr int TILE = 128, SLICE = 64, SLOT_BYTES = TILE * SLICE;
 

@@ -27,34 +27,100 @@ struct Join {
   bool triangular;
 };
 
-// A goal has limit(i), which is negative once nothing can matter to row i; matters(i, j); and record(i, j, key).
+// Clears the marks of pairs within one group. Where many pairs survive, this costs a thread one round trip
+// to memory, whereas matters() would cost one for each pair. A marked row or column is never padding.
+template <class Goal> INLINE void strike_groups(const Goal& goal, int top, int first_point, unsigned* marks) {
+  unsigned marked_points = 0;
+  int marked = 0;
+#pragma unroll
+  for (int r = 0; r < MY_ROWS; ++r) marked_points |= marks[r], marked += __popc(marks[r]);
+  if (marked < MY_ROWS) return;
+  int groups[MY_POINTS];
+#pragma unroll
+  for (int c = 0; c < MY_POINTS; ++c)
+    groups[c] = marked_points >> c & 1 ? goal.column_group(first_point + point_of(my_share(), c)) : 0;
+#pragma unroll
+  for (int r = 0; r < MY_ROWS; ++r) {
+    const int own = marks[r] ? goal.row_group(top + my_row(r)) : 0;
+#pragma unroll
+    for (int c = 0; c < MY_POINTS; ++c) marks[r] &= ~(unsigned(groups[c] == own) << c);
+  }
+}
+
+// A goal has limit(i), which is negative once nothing can matter to row i; matters(i, j); record(i, j, key); and
+// row_group(i) and column_group(j), which are equal only for a pair that does not matter.
 template <class Goal> INLINE void answer(Join join, Goal goal) {
   __shared__ BlockRows block;
-  const int top = join.first + (gridDim.x - 1 - blockIdx.x) * TILE;  // the longest scans start first
-  const int i = top + threadIdx.x;
+  // Low rows go first, so that later ones find their columns linked and need one recheck for each cluster.
+  const int top = join.first + blockIdx.x * TILE, i = top + threadIdx.x;
   if (join.triangular) join.scan.tiles = top / TILE + 1;
 
-  const auto screen_limit = [&] {  // finite, so that the columns that pad a tile never pass
+  const auto factors = [&] {  // the limit is finite, so that the columns that pad a tile never pass
     const double limit = i < join.last ? goal.limit(i) : -1;
     const Terms terms = join.row_terms[block.index[threadIdx.x]];
-    return limit < 0 ? -infinity() : score_limit(fmin(limit * join.zoom * join.zoom, 0x1p120), terms);
+    if (limit < 0) return RowFactors{0, 0, 0, -infinity()};
+    return radius_factors(terms, float(fmin(limit * join.zoom * join.zoom, 0x1p120)));
   };
   block.index[threadIdx.x] = join.rows[min(i, join.last - 1)];
-  const float limit = screen_limit();
-  block.factors[threadIdx.x] = row_factors(join.row_terms[block.index[threadIdx.x]], limit);
-  if (!__syncthreads_or(limit > -infinity())) return;  // the block's rows are known
+  block.factors[threadIdx.x] = factors();
+  if (!__syncthreads_or(block.factors[threadIdx.x].limit > -infinity())) return;  // the block's rows are known
 
   double key = 0;
   for_each_survivor(
-      join.scan, block, [&](int j) { return (!join.triangular || j < i) && goal.matters(i, j); },
+      join.scan, block, [&](int first_point, unsigned* marks) { strike_groups(goal, top, first_point, marks); },
+      [&](int j) { return (!join.triangular || j < i) && goal.matters(i, j); },
       [&](int owner, i64 row, int j) {
         const double distance = exact_distance(join.x[row], join.y[join.columns[j]], int(join.x.d));
         if (lane_index() == owner) key = distance;
       },
-      [&](int j) {  // the other threads read this limit only between the next tile's barriers
-        if (goal.record(i, j, key)) block.factors[threadIdx.x].limit = screen_limit();
+      [&](int j) {  // the other threads read these factors only between the next tile's barriers
+        if (goal.record(i, j, key)) block.factors[threadIdx.x] = factors();
       });
 }
+
+struct Entry {
+  double rank;
+  int name;
+
+  INLINE bool operator<(Entry other) const { return rank < other.rank || (rank == other.rank && name < other.name); }
+};
+
+// One row's ranking, as a heap that is stored backwards: the worst entry is last, and ascending order is a heap too.
+struct Heap {
+  double* keys;
+  int* names;
+  int size;
+
+  INLINE Entry operator[](int node) const { return {keys[size - 1 - node], names[size - 1 - node]}; }
+  INLINE void put(int node, Entry entry) const { keys[size - 1 - node] = entry.rank, names[size - 1 - node] = entry.name; }
+
+  INLINE void replace_worst(Entry entry, int used) const {
+    int node = 0;
+#pragma unroll 1
+    for (int child = 1; child < used; node = child, child = 2 * node + 1) {
+      const Entry left = (*this)[child], right = (*this)[min(child + 1, used - 1)], worse = left < right ? right : left;
+      if (!(entry < worse)) break;
+      child += left < right;
+      put(node, worse);
+    }
+    put(node, entry);
+  }
+
+  INLINE void sort() const {
+#pragma unroll 1
+    for (int used = size - 1; used > 0; --used) {
+      const Entry worst = (*this)[0];
+      replace_worst((*this)[used], used);
+      put(used, worst);
+    }
+#pragma unroll 1
+    for (int node = 0; node < size / 2; ++node) {
+      const Entry entry = (*this)[node];
+      put(node, (*this)[size - 1 - node]);
+      put(size - 1 - node, entry);
+    }
+  }
+};
 
 // Each record() returns whether the row's limit has changed.
 struct Nearest {
@@ -64,21 +130,17 @@ struct Nearest {
   int* ranked;
   int k;
 
-  INLINE i64 end(int i) const { return i64(i) * k + k - 1; }
-  INLINE double limit(int i) const { return keys[end(i)]; }
-  INLINE double floor(int i, int j) const { return fmax(row_floors[i], column_floors[j]); }
-  INLINE bool before(double rank, int j, i64 place) const {
-    return rank < keys[place] || (rank == keys[place] && names[j] < ranked[place]);
-  }
-  INLINE bool matters(int i, int j) const { return row_groups[i] != column_groups[j] && before(floor(i, j), j, end(i)); }
+  INLINE Heap ranking(i64 i) const { return {keys + i * k, ranked + i * k, k}; }
+  INLINE Entry entry(int i, int j, double key) const { return {fmax(key, fmax(row_floors[i], column_floors[j])), names[j]}; }
+  INLINE double limit(int i) const { return ranking(i)[0].rank; }
+  INLINE int row_group(int i) const { return row_groups[i]; }
+  INLINE int column_group(int j) const { return column_groups[j]; }
+  INLINE bool matters(int i, int j) const { return row_groups[i] != column_groups[j] && entry(i, j, 0) < ranking(i)[0]; }
 
   INLINE bool record(int i, int j, double key) const {
-    const double rank = fmax(key, floor(i, j));
-    i64 place = end(i);
-    if (!before(rank, j, place)) return false;
-#pragma unroll 1
-    for (; place > i64(i) * k && before(rank, j, place - 1); --place) keys[place] = keys[place - 1], ranked[place] = ranked[place - 1];
-    keys[place] = rank, ranked[place] = names[j];
+    const Entry offered = entry(i, j, key);
+    if (!(offered < ranking(i)[0])) return false;
+    ranking(i).replace_worst(offered, k);
     return true;
   }
 };
@@ -105,6 +167,8 @@ struct Pairs {
   Edges edges;
 
   INLINE double limit(int) const { return edges.overflowed() ? -1 : reach; }
+  INLINE int row_group(int) const { return 0; }
+  INLINE int column_group(int) const { return 1; }
   INLINE bool matters(int, int) const { return true; }
   INLINE bool record(int i, int j, double key) const { return key <= reach && edges.collect(i, j, key); }
 };
@@ -117,9 +181,10 @@ struct Links {
   i64* lacking;
 
   INLINE double limit(int) const { return reach; }
-  INLINE bool matters(int i, int j) const {  // one parent means one set, and is the common case among many neighbours
-    return forest.parent[i] != forest.parent[j] && forest.find(i) != forest.find(j);
-  }
+  // One parent means one set, and is the common case among many neighbours.
+  INLINE int row_group(int i) const { return forest.parent[i]; }
+  INLINE int column_group(int j) const { return forest.parent[j]; }
+  INLINE bool matters(int i, int j) const { return forest.find(i) != forest.find(j); }
   // Returns whether row i is now core.
   INLINE bool pay(int i, i64 weight) const {
     return *(volatile i64*)(lacking + i) <= 0 || i64(atomicAdd((u64*)lacking + i, u64(-weight))) <= weight;
@@ -136,7 +201,9 @@ struct Links {
 KERNEL __launch_bounds__(TILE, 2)
 rank_nearest(JOIN_PARAMETERS, const int* row_groups, const int* column_groups, double* keys, int* ranked,
              const int* names, const double* row_floors, const double* column_floors, i64 k) {
-  answer(JOIN, Nearest{row_groups, column_groups, names, row_floors, column_floors, keys, ranked, int(k)});
+  const Nearest goal{row_groups, column_groups, names, row_floors, column_floors, keys, ranked, int(k)};
+  answer(JOIN, goal);
+  if (first + thread_index() < last) goal.ranking(first + thread_index()).sort();
 }
 
 KERNEL __launch_bounds__(TILE, 2)

@@ -127,11 +127,13 @@ INLINE void for_each_floor(const Scan& scan, const BlockRows& block, int first_p
 }
 
 // For each pair whose score may be within the row's limit: the row's own thread asks wanted(point); if
-// so, its whole warp calls recheck(owner, row, point); and then the thread calls settle(point).
+// so, its whole warp calls recheck(owner, row, point); and then the thread calls settle(point). Before
+// that, strike(first point, marks) may clear bit c of marks[r] for any of the thread's pairs (r, c).
 // Thread t owns the block's t-th row, and `owner` is its lane. Survivors are a bit for each pair of the
 // tile, so there is no list to overflow.
-template <class Wanted, class Recheck, class Settle>
-INLINE void for_each_survivor(const Scan& scan, const BlockRows& block, Wanted wanted, Recheck recheck, Settle settle) {
+template <class Strike, class Wanted, class Recheck, class Settle>
+INLINE void for_each_survivor(const Scan& scan, const BlockRows& block, Strike strike, Wanted wanted, Recheck recheck,
+                              Settle settle) {
   union __align__(16) Marks {
     unsigned short by_share[8];
     u64 halves[2];
@@ -142,6 +144,7 @@ INLINE void for_each_survivor(const Scan& scan, const BlockRows& block, Wanted w
     for_each_floor(scan, block, first_point, dots, [&](int r, int c, int, float floor) {
       marks[r] |= unsigned(floor <= block.factors[my_row(r)].limit) << c;
     });
+    strike(first_point, marks);
 #pragma unroll
     for (int r = 0; r < MY_ROWS; ++r) survivors[my_row(r)].by_share[my_share()] = marks[r];
     __syncthreads();  // the marks are complete; the next tile's barriers come before they are rewritten
@@ -166,5 +169,5 @@ INLINE void for_each_survivor(const Scan& scan, const BlockRows& block, Wanted w
 }
 
 template <class Recheck> INLINE void for_each_survivor(const Scan& scan, const BlockRows& block, Recheck recheck) {
-  for_each_survivor(scan, block, [](int) { return true; }, recheck, [](int) {});
+  for_each_survivor(scan, block, [](int, unsigned*) {}, [](int) { return true; }, recheck, [](int) {});
 }

@@ -9,7 +9,8 @@ import pytest
 from scipy.sparse.csgraph import connected_components
 
 from gpuclust.backends.cpu import heads, screened_join, threads
-from gpuclust.backends.queries import Density
+from gpuclust.backends.protocol import Frame
+from gpuclust.backends.queries import Density, Goal, blank_query, empty_edges
 from gpuclust.data.inputs import as_matrix
 from gpuclust.data.rows import workspace
 from gpuclust.progress import Progress
@@ -104,6 +105,27 @@ def test_the_tree_gives_way_where_it_cannot_prune():
         with workspace("cpu", None) as space:
             join = joins.join_rows(rows := space.load(as_matrix(X)), rows, Metric("euclidean"), space.backend.workers)
         assert isinstance(join, joins.tree_join.TreeJoin) == suits
+
+
+def test_the_int8_radius_bound_holds_when_rounding_errors_line_up(device):
+    """Each row and its partner are rounded straight away from each other, and lie exactly on the radius."""
+    d, random = 64, rng(0)
+    signs = np.append(0, random.choice([-1.0, 1.0], d - 1))
+    grid = random.integers(-100, 100, (60, d)).astype(float)
+    grid[:, 0] = 127  # makes the step exactly 1, so each row is quantised to its grid point
+    X, everyone = np.vstack([grid + 31 / 64 * signs, grid + (3 - 31 / 64) * signs]), np.arange(120)
+    query = blank_query(Goal.PAIRS)._replace(limit=np.square(X[0] - X[60]).sum(), edges=empty_edges(60))
+    with workspace(device, None) as space:
+        block = space.load(as_matrix(X)).block
+        join = space.backend.join(block, block, Frame(np.zeros(d), 2.0**30), space.budget.spare)
+        join.run(query, everyone, everyone, lambda _: None)
+    assert query.edges.found == 60
+
+
+@pytest.mark.parametrize("k", [1, 16, 17, 50])
+def test_long_rankings_with_ties(device, k):
+    with searching(device, rng(k).integers(0, 3, (70, 20)).astype(np.float32)) as (search, keys):
+        assert_nearest(search.nearest(k), np.where(np.eye(70, dtype=bool), np.inf, keys))
 
 
 def test_several_launches(gpu, monkeypatch):

@@ -8,8 +8,9 @@ from sklearn.utils.validation import check_is_fitted
 from gpuclust.backends.cpu.forest import flatten, unite_pairs
 from gpuclust.backends.queries import Density
 from gpuclust.data.inputs import as_weights
+from gpuclust.fitting.kept_rows import KeptRows
 from gpuclust.fitting.labels import number_in_order, warn_if_degenerate
-from gpuclust.fitting.neighbour_estimator import KeptRows, NeighbourEstimator
+from gpuclust.fitting.neighbour_estimator import NeighbourEstimator
 from gpuclust.fitting.parameters import distance_or_auto, require_count
 from gpuclust.fitting.scales import SAMPLE_ROWS, representatives, upper_fence
 from gpuclust.scans.metric import resolve_metric
@@ -128,12 +129,12 @@ class DBSCAN(NeighbourEstimator):
         """Cluster the rows of X. A row of weight 2 counts as two rows."""
         eps, min_samples = distance_or_auto("eps", self.eps), require_count("min_samples", self.min_samples)
         metric = resolve_metric(self.metric, self.metric_params, self.p)
-        with self._fitting(X, metric) as (search, matrix):
+        with self._fitting(X, metric, keep_rows=False) as (search, matrix):
             weights = as_weights(sample_weight, search.n)
             eps = _automatic_eps(search, min_samples) if eps is None else eps
             pairs_a_row = min(min_samples if weights is None else 4 * min_samples, MOST_PAIRS_A_ROW)
             core, roots = dbscan(search, metric.limit(eps), _density(search.n, min_samples, weights), pairs_a_row)
-            self._kept = KeptRows(matrix, np.flatnonzero(core))
+            self._kept = KeptRows(search, matrix, np.flatnonzero(core))
         self.labels_, self.core_sample_indices_, self.eps_ = number_in_order(roots, core), np.flatnonzero(core), eps
         warn_if_degenerate(
             self.labels_,

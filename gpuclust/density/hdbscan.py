@@ -10,7 +10,7 @@ from gpuclust.data.inputs import Matrix
 from gpuclust.density.condensed_tree import condense, last_levels, outlier_scores, relative_density, select
 from gpuclust.density.spanning_tree import spanning_tree
 from gpuclust.fitting.labels import number_in_order, warn_if_degenerate, without_small
-from gpuclust.fitting.neighbour_estimator import KeptRows, NeighbourEstimator
+from gpuclust.fitting.neighbour_estimator import NeighbourEstimator
 from gpuclust.fitting.parameters import require_choice, require_count, require_flag, require_number
 from gpuclust.scans.metric import resolve_metric
 from gpuclust.scans.neighbours import Neighbours
@@ -112,13 +112,12 @@ class HDBSCAN(NeighbourEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cluster the rows of X."""
         min_samples, alpha = self._check_parameters(), require_number("alpha", self.alpha)
-        with self._fitting(X, resolve_metric(self.metric, self.metric_params)) as (search, matrix):
+        with self._fitting(X, resolve_metric(self.metric, self.metric_params), keep_rows=True) as (search, matrix):
             if min_samples > search.n:
                 raise ValueError(f"min_samples={min_samples} is more than the rows of X (n_samples={search.n})")
             edges = spanning_tree(search, min_samples, alpha)
             flat = self._flat_clusters(*edges)
             centres = {} if matrix is None else _centres(search, matrix, flat, self.store_centers)
-            self._kept = KeptRows(matrix, np.arange(search.n))
         self.labels_, self.probabilities_, self.outlier_scores_ = flat[:3]
         self._edges, self._reach = edges, flat.reach * alpha
         for name in ("centroids_", "medoids_"):

@@ -140,7 +140,7 @@ class MeanShift(NeighbourEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cluster the rows of X."""
         bandwidth, metric, gaussian = self._check_parameters(), Metric(self.metric), self.kernel == "gaussian"
-        with self._fitting(X, metric) as (search, _):
+        with self._fitting(X, metric, keep_rows=False) as (search, _):
             rows = search.rows
             assert rows is not None
             if bandwidth is None:  # a Gaussian of half the radius has the spread of a disc

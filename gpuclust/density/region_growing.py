@@ -12,7 +12,7 @@ from gpuclust.data.inputs import as_host_floats
 from gpuclust.data.precomputed import undirected
 from gpuclust.data.rows import Rows, workspace
 from gpuclust.fitting.labels import warn_if_degenerate, without_small
-from gpuclust.fitting.neighbour_estimator import KeptRows, NeighbourEstimator
+from gpuclust.fitting.neighbour_estimator import NeighbourEstimator
 from gpuclust.fitting.parameters import distance_or_auto, require_choice, require_count
 from gpuclust.fitting.scales import cluster_radius, upper_fence
 from gpuclust.scans.metric import Metric
@@ -169,7 +169,7 @@ class RegionGrowing(NeighbourEstimator):
         """Cluster the rows of X."""
         threshold, least = distance_or_auto("threshold", self.threshold), self._check_parameters()
         metric, by_mean = Metric(self.metric), self.criterion == "mean"
-        with self._fitting(X, metric) as (search, matrix), workspace("cpu", None) as host:
+        with self._fitting(X, metric, keep_rows=True) as (search, matrix), workspace("cpu", None) as host:
             assert matrix is not None and search.rows is not None
             given = self._given_seeds(search.n)
             rows = search.rows if search.rows.backend.name == "cpu" else host.load(matrix, search.rows.unit)
@@ -181,9 +181,8 @@ class RegionGrowing(NeighbourEstimator):
             labels = _regions(rows, graph, limit, by_mean, given)
             labels = without_small(labels, least) if given is None else labels
             means = np.zeros((labels.max() + 2, rows.d))  # the last takes the noise
-            self._means = label_means(rows, labels % len(means), means, unit=rows.unit) if by_mean else None
-            self._kept = KeptRows(matrix, np.arange(rows.n))
-        self.labels_, self.threshold_ = labels, threshold
+            centres = label_means(rows, labels % len(means), means, unit=rows.unit) if by_mean else None
+        self.labels_, self.threshold_, self._means = labels, threshold, centres
         if given is None:
             warn_if_degenerate(labels, f"Raise threshold from {threshold:.4g}", f"Lower threshold from {threshold:.4g}")
         return self

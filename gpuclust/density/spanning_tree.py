@@ -46,7 +46,8 @@ def spanning_tree(search: Neighbours, min_samples: int, alpha: float = 1.0) -> t
         doubtful = np.flatnonzero((floors < lightest.keys[parent]) & (parent != resting))
         # A few rows go first, and what they find spares most of the others.
         for rows in (doubtful[::_SCOUT_EVERY], doubtful)[len(doubtful) < 16 * _SCOUT_EVERY :]:
-            rows = rows[floors[rows] < lightest.keys[parent[rows]]]
+            if not len(rows := rows[floors[rows] < lightest.keys[parent[rows]]]):
+                continue
             bounds = lightest.keys[parent[rows]]
             stage = f"spanning tree, {n - count:,} parts"
             found[rows], found_keys[rows] = search.nearest(1, rows, None, np.nextafter(bounds, 0), parent, cores, stage)

@@ -1,4 +1,4 @@
-"""The frame of an estimator that is built on neighbourhood scans: loading, and the rows kept for `predict`."""
+"""The frame of an estimator that is built on neighbourhood scans: loading rows for `fit` and `predict`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +13,7 @@ from gpuclust.backends.queries import NOBODY
 from gpuclust.data.inputs import Matrix, as_matrix
 from gpuclust.data.precomputed import DenseDistances, as_graph
 from gpuclust.data.rows import workspace
+from gpuclust.fitting.kept_rows import KeptRows, check_room
 from gpuclust.fitting.parameters import check_features
 from gpuclust.progress import Progress
 from gpuclust.scans.distances import device_for_function, rows_for_metric
@@ -23,17 +24,6 @@ from gpuclust.scans.neighbours import Neighbours, neighbours_of, precomputed_nei
 class Fit(NamedTuple):
     search: Neighbours
     matrix: Matrix | None  # None if the distances were precomputed
-
-
-class KeptRows:
-    """A copy of some training rows, in their stored type and wherever they lay. A pickle holds them on the host."""
-
-    def __init__(self, matrix: Matrix | None, indices: np.ndarray) -> None:
-        self.indices = indices
-        self.matrix = None if matrix is None else matrix.take(indices)._replace(name="the training rows")
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"indices": self.indices, "matrix": self.matrix and self.matrix.on_host()}
 
 
 class NeighbourEstimator(ClusterMixin, BaseEstimator):
@@ -57,12 +47,17 @@ class NeighbourEstimator(ClusterMixin, BaseEstimator):
         return source
 
     @contextmanager
-    def _fitting(self, X: Any, metric: Metric) -> Iterator[Fit]:
+    def _fitting(self, X: Any, metric: Metric, keep_rows: bool) -> Iterator[Fit]:
         """Scans within X. The model is left as it was if the block raises before it sets anything."""
         source = self._source(X, metric)
         check_features(None, X, None)
         with self._scans(source, None, metric, bool(self.verbose)) as search:
-            yield Fit(search, None if search.rows is None else source)
+            matrix = None if search.rows is None else source
+            if keep_rows and matrix is not None and matrix.gpu is None:
+                check_room(matrix, search.n)
+            yield Fit(search, matrix)
+            if keep_rows:
+                self._kept = KeptRows(search, matrix, np.arange(search.n))
         check_features(self, X, _values(source))
         self._fitted_metric = metric
         self.device_ = "cpu" if search.rows is None else search.rows.backend.name
@@ -83,8 +78,8 @@ class NeighbourEstimator(ClusterMixin, BaseEstimator):
 
     @contextmanager
     def _scans(self, source: Any, kept: KeptRows | None, metric: Metric, verbose: bool) -> Iterator[Neighbours]:
-        within, other = kept is None, kept.matrix if kept and len(kept.indices) else None
         device = self.device if metric.function is None else device_for_function(self.device)
+        within, other = kept is None, kept.beside(getattr(source, "gpu", None), device) if kept else None
         inputs = [matrix for matrix in (source, other) if isinstance(matrix, Matrix)]
         with workspace(device, self.max_memory, *inputs) as space, Progress(verbose) as progress:
             if metric.name == "precomputed":

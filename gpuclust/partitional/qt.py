@@ -17,7 +17,7 @@ from scipy import sparse
 from gpuclust.backends.cpu.jit import greater, helper, kernel
 from gpuclust.data.memory import format_size
 from gpuclust.fitting.labels import warn_if_degenerate, without_small
-from gpuclust.fitting.neighbour_estimator import KeptRows, NeighbourEstimator
+from gpuclust.fitting.neighbour_estimator import NeighbourEstimator
 from gpuclust.fitting.parameters import distance_or_auto, require_count
 from gpuclust.fitting.scales import SAMPLE_ROWS, cluster_radius
 from gpuclust.progress import Progress
@@ -240,10 +240,9 @@ class QTClustering(NeighbourEstimator):
         """Cluster the rows of X."""
         diameter = distance_or_auto("max_diameter", self.max_diameter)
         least = require_count("min_cluster_size", self.min_cluster_size)
-        with self._fitting(X, resolve_metric(self.metric, self.metric_params)) as (search, matrix):
+        with self._fitting(X, resolve_metric(self.metric, self.metric_params), keep_rows=True) as (search, _):
             diameter = cluster_radius(search, AUTO_NEIGHBOURS) if diameter is None else diameter
             clusters, keys = quality_threshold(_neighbourhoods(search, diameter), search.progress)
-            self._kept = KeptRows(matrix, np.arange(search.n))
         self._clusters, self.labels_, self.max_diameter_ = clusters, without_small(clusters, least), diameter
         self.diameters_ = search.metric.distances(keys[np.bincount(clusters) >= least])
         warn_if_degenerate(

@@ -29,6 +29,10 @@ def bound():
     test_screens.test_int8_bound_holds_when_rounding_errors_line_up("cuda")
 
 
+def radius():
+    test_neighbours.test_the_int8_radius_bound_holds_when_rounding_errors_line_up("cuda")
+
+
 def neighbours():
     test_neighbours.attack("cuda", 1, n=140, d=20)
 
@@ -41,11 +45,13 @@ FAULTS = {
     "fragment": ("nearest.cu", "[r % 2 * 2 + c % 2]", "[c % 2 * 2 + r % 2]", nearest, gc.DeviceError, "self-check"),
     "tie rule": ("nearest.cu", "rival < best", "rival > best", nearest, gc.DeviceError, "self-check"),
     "weak bound": ("quantise.cu", "sqrtf(error_square) *", "0.5f * sqrtf(error_square) *", bound, AssertionError, None),
+    "short radius": ("neighbours.cu", "radius + 2 * y.error", "radius + 1.9f * y.error", radius, AssertionError, None),
+    "thin column": ("neighbours.cu", "-2 * (radius +", "-1.9f * (radius +", radius, AssertionError, None),
     "stale sum": ("sums.cu", "if (from >= 0) atomicAdd", "if (from > 0) atomicAdd", sums, AssertionError, None),
     "open ball": ("neighbours.cu", "if (key > reach)", "if (key >= reach)", neighbours, gc.DeviceError, "link"),
     "late core": ("neighbours.cu", "))) <= weight", "))) < -weight", neighbours, AssertionError, None),
     "lost tile": ("neighbours.cu", "top / TILE + 1", "max(top / TILE, 1)", neighbours, AssertionError, None),
-    "rank order": ("neighbours.cu", "names[j] < ranked", "names[j] > ranked", neighbours, gc.DeviceError, "k-nearest"),
+    "rank order": ("neighbours.cu", "name < other.name", "name > other.name", neighbours, gc.DeviceError, "k-nearest"),
     "sum order": (
         "rows.cu",
         "half = 16; half > 0; half /= 2) x +=",

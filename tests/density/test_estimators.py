@@ -91,6 +91,26 @@ def test_rows_on_a_gpu_stay_there_and_the_model_pickles_for_any_machine(gpu, est
     assert np.array_equal(pickle.loads(saved).set_params(device="cpu").predict(X), model.labels_)
 
 
+def test_a_model_predicts_on_another_gpu(emulated):
+    X = clumps(5, 70, 20).astype(np.float32)
+    model = gc.DBSCAN().fit(emulated.asarray(X))
+    with emulated.cuda.Device(1):
+        elsewhere = emulated.asarray(X)
+    assert np.array_equal(model.predict(elsewhere), model.labels_)
+    assert np.array_equal(model.set_params(device="cuda:1").predict(X), model.labels_)
+
+
+def test_the_kept_rows_leave_a_gpu_that_has_no_room_for_them(emulated):
+    X = clumps(5, 130, 256)
+    rows, machine = emulated.asarray(X), emulated.machine
+    gc.DBSCAN(min_samples=1).fit(rows[:9])  # the self-check
+    machine.reset()
+    before = machine.used
+    model = gc.DBSCAN(1, min_samples=1, max_memory=X.nbytes / 2).fit(rows)
+    assert machine.peak - before < 0.6 * X.nbytes
+    assert np.array_equal(model.components_, X)
+
+
 @each_estimator
 @pytest.mark.parametrize("d", [2, 20])
 @pytest.mark.parametrize("scale", [2.0**-400, 2.0**400])

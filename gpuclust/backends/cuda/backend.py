@@ -78,14 +78,14 @@ class CudaBackend:
 
     def screen(self, block: Block, frame: Frame, spare_bytes: Callable[[], int]) -> CudaScreen:
         check_screen(self._gpu.id, block.kind)
-        return CudaScreen(CodedRows(block, frame))
+        return CudaScreen(CodedRows(block, frame, for_radius=False))
 
     def join_bytes(self, x: Block, y: Block) -> int:
         return self.screen_bytes(x) + self.screen_bytes(y)
 
     def join(self, x: Block, y: Block, frame: Frame, spare_bytes: Callable[[], int]) -> CudaJoin:
         check_join(self._gpu.id, x.kind)
-        return CudaJoin(CodedRows(x, frame), y)
+        return CudaJoin(CodedRows(x, frame, for_radius=True), y)
 
     def weighted_sums(
         self, block: Block, points: np.ndarray, weighting: Weighting, limit: float

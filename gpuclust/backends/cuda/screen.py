@@ -38,9 +38,9 @@ class _Points(NamedTuple):
 
 
 class CodedRows:
-    """A block's int8 codes, and how a scan of them uses shared memory."""
+    """A block's int8 codes, and how a scan of them uses shared memory. A join needs them `for_radius`."""
 
-    def __init__(self, block: Block, frame: Frame, row_slots: int | None = None) -> None:
+    def __init__(self, block: Block, frame: Frame, for_radius: bool, row_slots: int | None = None) -> None:
         self.block, self.zoom, self.origin = block, frame.zoom, cupy.asarray(frame.origin)
         self.origin_length = math.hypot(*(frame.origin * frame.zoom))
         self.n, self.d = n, d = block.values.shape
@@ -52,7 +52,7 @@ class CodedRows:
         self.codes, self.terms = cupy.empty((n, self.pitch), np.int8), cupy.empty((n, 4), np.float32)
         Kernels("quantise.cu", block.kind).launch(
             "quantise_rows", n * WARP, block.values, block.scale, n, d, self.origin, self.zoom, self.pitch,
-            self.codes, self.terms,
+            int(for_radius), self.codes, self.terms,
         )  # fmt: skip
 
 

@@ -31,7 +31,7 @@ def check_screen(gpu: int, kind: Kind) -> None:
     saved = np.floor(np.maximum(closest[:, None] - distances, 0)).sum(axis=0)
 
     ones, centres = cupy.full(_ROWS, 1.0, np.float64), cupy.asarray(points)
-    screen = CudaScreen(_coded(rows, kind))
+    screen = CudaScreen(_coded(rows, kind, for_radius=False))
     results = {
         "nearest-centre": (screen.nearest(centres), first),
         "second-nearest": (screen.nearest(centres, cupy.asarray(first)), second),
@@ -45,12 +45,11 @@ def check_screen(gpu: int, kind: Kind) -> None:
 def check_join(gpu: int, kind: Kind) -> None:
     """The same for the neighbourhood kernels."""
     random = np.random.default_rng(0)
-    rows = random.integers(0, 60, (30, _COLUMNS))[random.integers(30, size=_ROWS)] + random.integers(
-        0, 2, (_ROWS, _COLUMNS)
-    )
+    sources = random.integers(0, 60, (30, _COLUMNS))
+    rows = sources[random.integers(30, size=_ROWS)] + random.integers(0, 2, (_ROWS, _COLUMNS))
     distances = np.stack([((rows - row) ** 2).sum(axis=1) for row in rows])
     limit = _COLUMNS // 2  # the typical distance between two rows from one source, so some lie exactly on it
-    near, coded = distances <= limit, _coded(rows, kind)
+    near, coded = distances <= limit, _coded(rows, kind, for_radius=True)
     core = near.sum(axis=1) >= 3
 
     everyone, names = np.arange(_ROWS), np.arange(_ROWS, dtype=np.int32)
@@ -76,9 +75,9 @@ def check_join(gpu: int, kind: Kind) -> None:
     _require(np.array_equal(density.lacking <= 0, core) and np.array_equal(*parts), gpu, "link")
 
 
-def _coded(rows: np.ndarray, kind: Kind) -> CodedRows:
+def _coded(rows: np.ndarray, kind: Kind, for_radius: bool) -> CodedRows:
     block = Block(cupy.asarray(stored_as(rows, kind)), kind, cupy.full(_ROWS, 1.0, np.float64))
-    return CodedRows(block, Frame(np.full(_COLUMNS, 32.0), 2.0**33), row_slots=STAGES + 1)
+    return CodedRows(block, Frame(np.full(_COLUMNS, 32.0), 2.0**33), for_radius, row_slots=STAGES + 1)
 
 
 def _require(right: bool, gpu: int, kernel: str) -> None:
