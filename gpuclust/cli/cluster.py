@@ -28,7 +28,9 @@ def run(args: argparse.Namespace) -> int:
 
     outputs = {OUTPUTS[option]: given.pop(option) for option in OUTPUTS if option in given}
     files = {option: path for option, path in given.items() if isinstance(path, Path)}
-    is_graph = given.get("metric") == "precomputed" and args.input.suffix == ".npz"
+    is_graph = args.input.suffix == ".npz"
+    if is_graph and given.get("metric") != "precomputed":
+        raise ValueError(f"{args.input} is not a .npy file of rows. If it is a sparse graph, add --metric precomputed")
     X = read_graph(args.input) if is_graph else read_npy(args.input)
     given |= {option: (read_graph if option == "connectivity" else read_npy)(path) for option, path in files.items()}
     check_outputs([args.output, *outputs.values()], [args.input, *files.values()])

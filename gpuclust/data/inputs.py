@@ -71,6 +71,14 @@ def as_host_floats(data: Any, name: str) -> np.ndarray:
     return np.array(_storable(values, name), np.float64, order="C")
 
 
+def as_host_numbers(data: Any, name: str) -> np.ndarray:
+    """As `as_host_floats`, but integers and dates keep their type, and so their order."""
+    values, kind = _unwrap(data, name)
+    if kind is not None or values.dtype.kind not in "iumM":
+        return as_host_floats(data, name)
+    return values if isinstance(values, np.ndarray) else values.get()
+
+
 def as_weights(sample_weight: Any, n: int) -> np.ndarray | None:
     if sample_weight is None:
         return None

@@ -1,5 +1,6 @@
 """Distances that the user computed: a dense matrix or a sparse graph, validated and kept on the host."""
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from gpuclust.data.rows import workspace
 
 _SIDE = 512
 _ALL_BITS = 2**63 - 1
+_ROUNDING = 1e-5  # of the largest distance: how far under zero `1 - similarity` may fall
 _SLOPPINESS = 0.01  # of the largest distance: more than rounding could put on the diagonal, or between the halves
 
 
@@ -21,16 +23,17 @@ class DenseDistances:
         with workspace("cpu", None) as space:
             rows = space.load(matrix)
         self._values, self._kind, self.shape = rows.block.values, matrix.kind, (rows.n, rows.d)
-        for top in range(0, rows.n, _SIDE):
-            if (negative := self._read(slice(top, top + _SIDE), slice(None)).min(axis=1) < 0).any():
-                raise ValueError(f"the precomputed X has a negative distance in row {top + negative.argmax()}")
-        self._lopsided = square and self._check_square(_SLOPPINESS * rows.extent.columns.max())
+        largest, tops = rows.extent.columns.max(), range(0, rows.n, _SIDE)
+        least = np.concatenate([self._read(slice(top, top + _SIDE), slice(None)).min(axis=1) for top in tops])
+        if (negative := least < -_ROUNDING * largest).any():
+            raise ValueError(f"the precomputed X has a negative distance in row {negative.argmax()}")
+        self._lopsided = square and self._check_square(_SLOPPINESS * largest)
 
     def tile(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         tile = self._read(_run(rows), _run(columns))
         if self._lopsided:
             tile = np.minimum(tile, self._read(_run(columns), _run(rows)).T)
-        return np.array(tile, np.float64, order="C")
+        return np.maximum(tile, 0, dtype=np.float64, order="C")
 
     def _read(self, rows: np.ndarray | slice, columns: np.ndarray | slice) -> np.ndarray:
         both_listed = isinstance(rows, np.ndarray) and isinstance(columns, np.ndarray)
@@ -70,6 +73,22 @@ def as_graph(data: Any, square: bool) -> sparse.csr_array:
     _require_square(data.shape)
     _require_zero_diagonal(turned.diagonal(), _SLOPPINESS * lengths.max(initial=0))
     return undirected(turned)
+
+
+def fingerprint(data: Any) -> tuple[int, ...] | None:
+    """Tells one sparse graph from another. Anything else has none."""
+    if not sparse.issparse(data):
+        return None
+    graph = sparse.csr_array(data)
+    parts = graph.indptr.astype(np.int64), graph.indices.astype(np.int32, copy=False), graph.data
+    return (*graph.shape, *(zlib.crc32(np.ascontiguousarray(part).data) for part in parts))
+
+
+def with_zero_diagonal(graph: sparse.csr_array) -> sparse.csr_array:
+    edges, everyone = graph.tocoo(), np.arange(graph.shape[0])
+    i, j, lengths = (part[edges.row != edges.col] for part in (edges.row, edges.col, edges.data))
+    ends = np.append(i, everyone), np.append(j, everyone)
+    return sparse.csr_array((np.append(lengths, np.zeros(len(everyone))), ends), shape=graph.shape)
 
 
 def undirected(graph: sparse.csr_array) -> sparse.csr_array:

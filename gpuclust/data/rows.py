@@ -30,11 +30,6 @@ class Rows:
     def d(self) -> int:
         return self.block.values.shape[1]
 
-    @property
-    def blur(self) -> float:
-        """A squared distance beyond what rounding can put between copies of a row and their mean."""
-        return float(1e-24 * np.square(self.extent.columns).sum()) + 1e-300
-
     def take(self, indices: np.ndarray) -> np.ndarray:
         """The float64 values of some rows, on the host."""
         backend = self.backend

@@ -1,5 +1,6 @@
 """DBSCAN (Ester et al., 1996), in one pass over the pairs and O(n) memory."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpuclust.backends.cpu.forest import flatten, unite_pairs
 from gpuclust.backends.queries import Density
 from gpuclust.data.inputs import as_weights
+from gpuclust.exceptions import DegenerateClusteringWarning
 from gpuclust.fitting.kept_rows import KeptRows
 from gpuclust.fitting.labels import number_in_order, warn_if_degenerate
 from gpuclust.fitting.neighbour_estimator import NeighbourEstimator
@@ -54,15 +56,19 @@ def _density(n: int, min_samples: int, weights: np.ndarray | None) -> Density:
 
 def _automatic_eps(search: Neighbours, min_samples: int) -> float:
     k = max(min(min_samples, search.n) - 1, 1)
-    return upper_fence(search.metric.distances(search.nearest_and_kth(1, k, representatives(search, SAMPLE_ROWS))[2]))
+    eps = upper_fence(search.metric.distances(search.nearest_and_kth(1, k, representatives(search, SAMPLE_ROWS))[2]))
+    if not eps and search.n > k:
+        message = "eps='auto' gives 0, so only copies of a row are grouped. Set eps, or raise min_samples"
+        warnings.warn(message, DegenerateClusteringWarning, stacklevel=3)
+    return eps
 
 
 class DBSCAN(NeighbourEstimator):
-    """Exact DBSCAN, with the same result on every device and in any order of the rows.
+    """Exact DBSCAN, with the same result on every device.
 
     A row is core if the rows within `eps`, itself included, weigh at least `min_samples`. Core rows
     within `eps` of each other share a cluster. Any other row joins its nearest core row within `eps`,
-    or is noise.
+    or is noise. The order of the rows matters only if two such are exactly as near: the first wins.
 
     Parameters
     ----------

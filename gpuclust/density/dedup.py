@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.data.inputs import as_host_floats, as_matrix
+from gpuclust.data.inputs import as_host_numbers, as_matrix
 from gpuclust.data.rows import workspace
 from gpuclust.progress import Progress
 from gpuclust.scans.cover import greedy_cover
-from gpuclust.scans.metric import Metric, greatest_key
+from gpuclust.scans.metric import Metric
 from gpuclust.scans.neighbours import neighbours_of
+
+_ROUNDING = 2.0**-49  # so that a pair which lies exactly on the threshold counts
 
 
 def deduplicate(
@@ -33,7 +35,7 @@ def deduplicate(
     X : array of shape (n, d)
     min_similarity : float from -1 to 1
     priority : array of shape (n,), optional
-        Rows with a higher number are taken first. Ties go to the earlier row.
+        Rows with a higher number or a later date are taken first. Ties go to the earlier row.
     device, max_memory, verbose
         As for `KMeans`.
 
@@ -47,8 +49,7 @@ def deduplicate(
         raise ValueError(f"min_similarity must be a cosine similarity, from -1 to 1, not {min_similarity!r}")
     matrix, least = as_matrix(X), float(min_similarity)
     order = _order(priority, len(matrix.values))
-    # By way of the similarity, whose rounding lets a row equal its own multiples.
-    limit = greatest_key(lambda key: key <= 8 and max(1 - key / 2, -1) >= least)
+    limit = 2 * (1 - least + _ROUNDING)  # the squared distance between rows at length one
     with (
         workspace(device, max_memory, matrix) as space,
         Progress(bool(verbose)) as progress,
@@ -60,9 +61,9 @@ def deduplicate(
 def _order(priority: Any, n: int) -> np.ndarray:
     if priority is None:
         return np.arange(n)
-    values = as_host_floats(priority, "priority")
+    values = as_host_numbers(priority, "priority")
     if values.shape != (n,):
         raise ValueError(f"priority has shape {values.shape}, but X has {n} rows")
     if (missing := np.isnan(values)).any():
         raise ValueError(f"priority is NaN at row {missing.argmax()}")
-    return np.argsort(-values, kind="stable")
+    return n - 1 - np.argsort(values[::-1], kind="stable")[::-1]

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.backends.cpu.forest import flatten, unite_pairs
@@ -114,7 +115,10 @@ class HDBSCAN(NeighbourEstimator):
         min_samples, alpha = self._check_parameters(), require_number("alpha", self.alpha)
         with self._fitting(X, resolve_metric(self.metric, self.metric_params), keep_rows=True) as (search, matrix):
             if min_samples > search.n:
-                raise ValueError(f"min_samples={min_samples} is more than the rows of X (n_samples={search.n})")
+                name = "min_cluster_size" if self.min_samples is None else "min_samples"
+                raise ValueError(f"{name}={min_samples} is more than the rows of X (n_samples={search.n})")
+            if sparse.issparse(X):
+                _require_neighbours(X.tocoo(), min_samples)
             edges = spanning_tree(search, min_samples, alpha)
             flat = self._flat_clusters(*edges)
             centres = {} if matrix is None else _centres(search, matrix, flat, self.store_centers)
@@ -172,6 +176,15 @@ class HDBSCAN(NeighbourEstimator):
         owner[tree.level > reach[owner]] = -1
         probabilities = np.where(owner < 0, 0.0, relative_density(tree.level, last[owner]))
         return _Flat(number_in_order(owner), probabilities, outlier_scores(tree, last), np.minimum(reach[owner], 1e200))
+
+
+def _require_neighbours(graph: sparse.coo_array, min_samples: int) -> None:
+    """A nearest-neighbour graph that is too short would give wrong core distances."""
+    if (most := np.bincount(graph.row[graph.row != graph.col], minlength=1).max()) < min_samples - 1:
+        raise ValueError(
+            f"no row of the precomputed X has more than {most} neighbours, but min_samples={min_samples} needs "
+            f"{min_samples - 1}: build the graph with more, or lower min_samples"
+        )
 
 
 def _centres(search: Neighbours, matrix: Matrix, flat: _Flat, wanted: str | None) -> dict[str, np.ndarray]:

@@ -30,6 +30,7 @@ from gpuclust.scans.weighted import weighted_sums
 
 TOLERANCE = 1e-3  # of the bandwidth: a seed that moves less has arrived
 GAUSSIAN_REACH = 3  # bandwidths, beyond which a row is an orphan
+_ROUNDING = 2.0**-44  # of a coordinate
 _BATCH_FLOATS = 1 << 23
 
 
@@ -37,13 +38,21 @@ def climb(
     rows: Rows, points: np.ndarray, weighting: Weighting, limit: float, max_iter: int, progress: Progress
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """The distinct modes that the points reach, the weight of the rows around each, and the iterations taken."""
+    count, points = len(points), points[_distinct(points)]
+    progress.advance(count - len(points))
     modes, weights = [], []
     for iteration in range(max_iter + 1):
         sums, totals = weighted_sums(rows, points, weighting, limit)
         lengths = np.linalg.norm(sums, axis=1) if rows.unit else totals
         alive = lengths > 1e-250  # otherwise no row is in reach
-        means, totals = sums[alive] / lengths[alive, None], totals[alive]
-        arrived = (np.square(means - points[alive]).sum(axis=1) <= TOLERANCE**2 * limit) | (iteration == max_iter)
+        means = np.divide(sums, lengths[:, None], out=points.copy(), where=alive[:, None])
+        steps = np.square(means - points).sum(axis=1)
+        # Under a tiny bandwidth, a step that is only rounding could take a seed out of reach of its own copies.
+        idle = steps > limit / 4
+        idle[idle] = (np.abs(means[idle] - points[idle]) <= _ROUNDING * np.abs(points[idle])).all(axis=1)
+        means[idle] = points[idle]
+        arrived = ((steps <= TOLERANCE**2 * limit) | idle | (iteration == max_iter))[alive]
+        means, totals = means[alive], totals[alive]
         distinct = _distinct(means[arrived])
         modes.append(means[arrived][distinct])
         weights.append(totals[arrived][distinct])
@@ -145,7 +154,7 @@ class MeanShift(NeighbourEstimator):
             assert rows is not None
             if bandwidth is None:  # a Gaussian of half the radius has the spread of a disc
                 bandwidth = float(metric.distances(metric.limit(cluster_radius(search)) / (4 if gaussian else 1)))
-            limit = min(max(metric.limit(bandwidth), rows.blur), 1e300)
+            limit = min(max(metric.limit(bandwidth), 1e-300), 1e300)
             modes, weights, iterations = self._modes(search, rows, limit)
             if not len(modes):
                 raise ValueError(f"no row is within reach of any seed: raise bandwidth from {bandwidth:.4g}")

@@ -14,16 +14,20 @@ from gpuclust.data.rows import Rows, workspace
 from gpuclust.fitting.labels import warn_if_degenerate, without_small
 from gpuclust.fitting.neighbour_estimator import NeighbourEstimator
 from gpuclust.fitting.parameters import distance_or_auto, require_choice, require_count
-from gpuclust.fitting.scales import cluster_radius, upper_fence
+from gpuclust.fitting.scales import cluster_radius, tukey_fence
+from gpuclust.scans.copies import first_copies
 from gpuclust.scans.metric import Metric
 from gpuclust.scans.neighbours import Neighbours
 from gpuclust.scans.sums import label_means
+
+_TYPICAL_STEP = 4  # the neighbour whose distance "auto" goes by
 
 
 class _Field(NamedTuple):
     """What regions grow over, and by which rule."""
 
     rows: RawRows
+    counts: np.ndarray  # the rows that each stands for
     starts: np.ndarray  # the graph, as CSR with keys for values
     others: np.ndarray
     keys: np.ndarray
@@ -89,13 +93,19 @@ def _key_to_mean(field: _Field, regions: _Regions, i: int, slot: int) -> float:
 def _add_to_mean(field: _Field, regions: _Regions, i: int, slot: int) -> None:
     total, mean, value = regions.sums[slot], regions.means[slot], regions.value
     read_row(field.rows, i, value)
-    regions.sizes[slot] += 1
+    regions.sizes[slot] += field.counts[i]
+    moved = False  # a copy of the mean leaves it as it is, to the last bit
     for c in range(len(value)):
-        total[c] += value[c]
-        value[c] = 0.0
-    divisor = np.sqrt(exact_distance(total, value)) if field.unit else regions.sizes[slot]
-    for c in range(len(value) if divisor > 0 else 0):
-        mean[c] = total[c] / divisor
+        total[c] += field.counts[i] * value[c]
+        moved |= value[c] != mean[c]
+    if regions.sizes[slot] == field.counts[i]:
+        for c in range(len(value)):
+            mean[c] = value[c]
+    elif moved:
+        value[:] = 0.0
+        divisor = np.sqrt(exact_distance(total, value)) if field.unit else regions.sizes[slot]
+        for c in range(len(value) if divisor > 0 else 0):
+            mean[c] = total[c] / divisor
 
 
 @kernel
@@ -118,7 +128,7 @@ class RegionGrowing(NeighbourEstimator):
         With "auto", regions grow one after another, each from the free row that is closest to its neighbours.
     connectivity : matrix of shape (n, n), optional
         Sparse or dense. Rows i and j are neighbours if [i, j] or [j, i] is not zero. By default each
-        row is joined to its `n_neighbors` nearest.
+        row is joined to its `n_neighbors` nearest distinct rows, and copies of a row go with it.
     criterion : "mean" or "neighbor"
     n_neighbors : int
     min_cluster_size : int
@@ -173,12 +183,12 @@ class RegionGrowing(NeighbourEstimator):
             assert matrix is not None and search.rows is not None
             given = self._given_seeds(search.n)
             rows = search.rows if search.rows.backend.name == "cpu" else host.load(matrix, search.rows.unit)
-            graph = self._graph(search, rows)
+            first = first_copies(search.rows) if self.connectivity is None else np.arange(rows.n)
+            graph, steps = self._nearest_graph(search, first) if self.connectivity is None else self._given_graph(rows)
             if threshold is None:
-                threshold = cluster_radius(search) if by_mean else upper_fence(metric.distances(graph.data))
+                threshold = cluster_radius(search) if by_mean else tukey_fence(metric.distances(steps))
             search.progress.stage("growing", "regions")
-            limit = max(metric.limit(threshold), rows.blur if by_mean else 0.0)
-            labels = _regions(rows, graph, limit, by_mean, given)
+            labels = _regions(rows, graph, first, metric.limit(threshold), by_mean, given)
             labels = without_small(labels, least) if given is None else labels
             means = np.zeros((labels.max() + 2, rows.d))  # the last takes the noise
             centres = label_means(rows, labels % len(means), means, unit=rows.unit) if by_mean else None
@@ -217,28 +227,43 @@ class RegionGrowing(NeighbourEstimator):
             raise ValueError(f"seeds names row {counts.argmax()} more than once")
         return seeds
 
-    def _graph(self, search: Neighbours, rows: Rows) -> sparse.csr_array:
+    def _nearest_graph(self, search: Neighbours, first: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
+        """The graph among the first copies, and the keys of typical steps."""
+        distinct = np.flatnonzero(first == np.arange(search.n))
+        found, keys = search.among(distinct).nearest(max(min(int(self.n_neighbors), len(distinct) - 1), 1))
+        real, steps = found >= 0, keys[:, min(_TYPICAL_STEP, -(-keys.shape[1] // 2)) - 1]
+        ends = distinct[np.nonzero(real)[0]], distinct[found[real]]
+        return undirected(sparse.csr_array((keys[real], ends), shape=(search.n, search.n))), steps[real[:, 0]]
+
+    def _given_graph(self, rows: Rows) -> tuple[sparse.csr_array, np.ndarray]:
         n, given = rows.n, self.connectivity
-        if given is None:
-            found, keys = search.nearest(max(min(int(self.n_neighbors), n - 1), 1))
-            real = found >= 0
-            return undirected(sparse.csr_array((keys[real], (np.nonzero(real)[0], found[real])), shape=(n, n)))
         given = given if sparse.issparse(given) else as_host_floats(given, "connectivity")
         if given.shape != (n, n):
             raise ValueError(f"connectivity has shape {given.shape}, but X calls for {(n, n)}")
-        i, j = (sparse.csr_array(given, copy=True) != 0).nonzero()
+        given = sparse.csr_array(given, copy=True)
+        if (missing := np.isnan(given.data)).any():
+            raise ValueError(f"connectivity contains NaN in row {given.tocoo().row[missing][0]}")
+        i, j = (given != 0).nonzero()
         i, j = (ends[i != j].astype(np.int64) for ends in (i, j))
         keys = np.empty(len(i))
         _measure_edges(raw_rows(rows.block), i, j, np.empty((2, rows.d)), keys)
-        return undirected(sparse.csr_array((keys, (i, j)), shape=(n, n)))
+        graph = undirected(sparse.csr_array((keys, (i, j)), shape=(n, n)))
+        return graph, graph.data
 
 
-def _regions(rows: Rows, graph: sparse.csr_array, limit: float, by_mean: bool, given: np.ndarray | None) -> np.ndarray:
-    degrees = np.diff(graph.indptr)
-    seeds = np.argsort(graph.sum(axis=1) / np.maximum(degrees, 1), kind="stable") if given is None else given
-    together = 1 if given is None else len(given)
+def _regions(
+    rows: Rows, graph: sparse.csr_array, first: np.ndarray, limit: float, by_mean: bool, given: np.ndarray | None
+) -> np.ndarray:
+    counts = np.bincount(first, minlength=rows.n)
+    if given is None:
+        seeds = np.argsort(graph.sum(axis=1) / np.maximum(np.diff(graph.indptr), 1), kind="stable")
+        seeds, together = seeds[counts[seeds] > 0], 1
+    else:
+        seeds, together = first[given], len(given)
+        if len(twins := given[seeds == np.bincount(seeds).argmax()]) > 1:
+            raise ValueError(f"seeds names rows {twins[0]} and {twins[1]}, which are copies of each other")
     arrays = graph.indptr.astype(np.int64), graph.indices.astype(np.int64), graph.data
     labels, sums = np.full(rows.n, -1, np.int32), np.empty((together, rows.d))
     regions = _Regions(labels, labels.copy(), sums, np.empty(together), np.empty_like(sums), np.empty(rows.d))
-    _grow(_Field(raw_rows(rows.block), *arrays, limit, by_mean, rows.unit), seeds, together, regions)
-    return labels
+    _grow(_Field(raw_rows(rows.block), counts, *arrays, limit, by_mean, rows.unit), seeds, together, regions)
+    return labels[first]

@@ -12,10 +12,12 @@ import numpy as np
 
 from gpuclust.backends.cpu.forest import flatten, unite_pairs
 from gpuclust.backends.cpu.jit import kernel
+from gpuclust.scans.copies import first_copies
 from gpuclust.scans.neighbours import Neighbours
 
 MOST_LISTED = 24
 _SCOUT_EVERY = 32
+_MANY_COPIES = 32
 
 
 class _Lightest(NamedTuple):
@@ -27,6 +29,20 @@ class _Lightest(NamedTuple):
 
 def spanning_tree(search: Neighbours, min_samples: int, alpha: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
     """The (n - 1, 2) ends and the ascending lengths of the edges. Infinite ones join the parts of a sparse graph."""
+    everyone = np.arange(search.n)
+    built_in = search.metric.function is None  # a function need not give copies zero
+    first = first_copies(search.rows, min_samples + _MANY_COPIES) if search.rows and built_in else everyone
+    # No core distance needs more than min_samples copies of a row. The rest hang from the first, at no length.
+    order = np.argsort(first, kind="stable")
+    needed = np.zeros(search.n, bool)
+    needed[order] = everyone - np.searchsorted(first[order], first[order]) < min_samples
+    members, surplus = np.flatnonzero(needed), np.flatnonzero(~needed)
+    ends, levels = _boruvka(search.among(members), min_samples, alpha)
+    ends = np.vstack([np.column_stack([first[surplus], surplus]), members[ends]]).astype(np.int32)
+    return ends, np.append(np.zeros(len(surplus)), levels)
+
+
+def _boruvka(search: Neighbours, min_samples: int, alpha: float) -> tuple[np.ndarray, np.ndarray]:
     n, metric = search.n, search.metric
     others, keys, cores = search.nearest_and_kth(min(min_samples + 3, MOST_LISTED), min_samples - 1)
     cores = metric.stretched(cores, alpha)  # max(core, distance / alpha) orders edges as max(alpha core, distance)

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.backends.queries import NOBODY
 from gpuclust.data.inputs import Matrix, as_matrix
-from gpuclust.data.precomputed import DenseDistances, as_graph
+from gpuclust.data.precomputed import DenseDistances, as_graph, fingerprint, with_zero_diagonal
 from gpuclust.data.rows import workspace
 from gpuclust.fitting.kept_rows import KeptRows, check_room
 from gpuclust.fitting.parameters import check_features
@@ -32,6 +32,7 @@ class NeighbourEstimator(ClusterMixin, BaseEstimator):
     max_memory: float | str | None
     verbose: bool | int
     _fitted_metric: Metric
+    _fitted_graph: tuple[int, ...] | None
     _kept: KeptRows
 
     def __sklearn_tags__(self) -> Any:
@@ -59,7 +60,7 @@ class NeighbourEstimator(ClusterMixin, BaseEstimator):
             if keep_rows:
                 self._kept = KeptRows(search, matrix, np.arange(search.n))
         check_features(self, X, _values(source))
-        self._fitted_metric = metric
+        self._fitted_metric, self._fitted_graph = metric, fingerprint(source)
         self.device_ = "cpu" if search.rows is None else search.rows.backend.name
 
     @contextmanager
@@ -68,6 +69,8 @@ class NeighbourEstimator(ClusterMixin, BaseEstimator):
         check_is_fitted(self)
         source, kept = self._source(X, self._fitted_metric), self._kept
         check_features(self, X, _values(source), reset=False)
+        if self._fitted_graph and fingerprint(source) == self._fitted_graph:  # read it as the fit did
+            source = with_zero_diagonal(as_graph(source, square=True))
         with self._scans(source, kept, self._fitted_metric, False) as search:
             yield search, np.array(kept.indices) if kept.matrix is None else np.arange(len(kept.indices))
 

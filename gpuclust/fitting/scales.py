@@ -7,6 +7,7 @@ from gpuclust.scans.neighbours import Neighbours
 SAMPLE_ROWS = 2048
 _PROBES = 512
 _SHARE = 0.3  # scikit-learn's, for a bandwidth
+_STRAY = 4  # times the median distance
 # A gap: a step of 15% in a row's sorted distances, from its 8th on, that is half as wide as all before it.
 _GAP_AFTER, _GAP_RATIO, _GAP_WIDTH = 8, 1.15, 0.5
 
@@ -22,10 +23,11 @@ def representatives(search: Neighbours, count: int) -> np.ndarray:
 
 def upper_fence(distances: np.ndarray) -> float:
     """Tukey's fence, beyond which a distance is an outlier. Zeros and infinities say nothing of the scale."""
-    telling = distances[(distances > 0) & (distances < np.inf)]
-    if not len(telling):
-        return 0.0
-    low, high = np.quantile(telling, [0.25, 0.75])
+    return tukey_fence(distances[(distances > 0) & (distances < np.inf)])
+
+
+def tukey_fence(values: np.ndarray) -> float:
+    low, high = np.quantile(values, [0.25, 0.75]) if len(values) else (0, 0)
     return float(high + 1.5 * (high - low))
 
 
@@ -33,8 +35,8 @@ def cluster_radius(search: Neighbours, most_neighbours: int | None = None) -> fl
     """How far a row's own cluster reaches.
 
     If most rows see a gap among their nearest 30%, it is the median distance at which the gap opens.
-    Otherwise it is the mean distance to the last of them. With `most_neighbours`, rows look no further
-    than that many of all the rows; without, they look at a sample.
+    Otherwise it is the mean distance to the last of them, strays apart. With `most_neighbours`, rows
+    look no further than that many of all the rows; without, they look at a sample.
     """
     columns = np.arange(search.n) if most_neighbours else representatives(search, SAMPLE_ROWS)
     k = max(min(int(_SHARE * len(columns)) - 1, most_neighbours or search.n), 1)
@@ -46,4 +48,5 @@ def cluster_radius(search: Neighbours, most_neighbours: int | None = None) -> fl
     if 2 * (sees := gaps.any(axis=1)).sum() > len(sees):
         widest = np.where(gaps[sees], before[sees] / np.maximum(after[sees], 1e-300), 1).argmin(axis=1)
         return float(np.median(before[sees, widest]))
-    return float(np.sort(distances[:, -1]).mean())
+    last = np.sort(distances[:, -1])
+    return float(last[last <= _STRAY * np.median(last[last > 0])].mean()) if last.any() else 0.0

@@ -5,7 +5,7 @@ They take and return keys (see `Metric`), and row numbers of the whole sets.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +31,17 @@ class Pairs(NamedTuple):
     keys: np.ndarray
 
 
+class _Among:
+    """A join of some rows of one set, numbered from zero."""
+
+    def __init__(self, join: Join, members: np.ndarray) -> None:
+        self._join, self._members, self.wants_shuffle = join, members, join.wants_shuffle
+
+    def run(self, query: Query, rows: np.ndarray, columns: np.ndarray, done: Callable[[float], None]) -> None:
+        chosen = self._members[rows]
+        self._join.run(query, chosen, chosen if columns is rows else self._members[columns], done)
+
+
 @dataclass(frozen=True)
 class Neighbours:
     join: Join
@@ -45,6 +56,12 @@ class Neighbours:
     @property
     def n(self) -> int:
         return self.shape[0]
+
+    def among(self, members: np.ndarray) -> "Neighbours":
+        """Scans within some of one set's rows, which ascend. Row numbers become positions in `members`."""
+        if len(members) == self.n:
+            return self
+        return replace(self, join=_Among(self.join, members), shape=(len(members),) * 2, rows=None, measure=None)
 
     def nearest(
         self,

@@ -155,5 +155,5 @@ def test_selection_epsilon_joins_near_groups(device):
 
 def test_too_few_rows():
     assert gc.HDBSCAN(5, 1).fit_predict([[0.0]]).tolist() == [-1]
-    with pytest.raises(ValueError, match="min_samples=5 is more than the rows"):
+    with pytest.raises(ValueError, match="min_cluster_size=5 is more than the rows"):
         gc.HDBSCAN().fit(np.eye(4))
