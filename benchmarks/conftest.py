@@ -142,7 +142,7 @@ def race(benchmark, report):
             report(work, format_seconds(best), f"{name}, {format_seconds(seconds)}", f"{ratio:.2f}x", *goal)
             time.sleep(0.2)
         if not peers:
-            report(work, format_seconds(best), "no peer is installed", "")
+            report(work, format_seconds(best), "no peer", "")
         return result, results
 
     return run

@@ -18,6 +18,7 @@ from gpuclust.backends.selection import gpu_problem
 
 ROOT = Path(__file__).parents[1]
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+SANITIZERS = ("memcheck", "racecheck", "initcheck")
 
 
 class Step(NamedTuple):
@@ -26,17 +27,21 @@ class Step(NamedTuple):
     command: list[str]
 
 
-def steps(table: Path, emulate: bool) -> list[Step]:
+def steps(table: Path, emulate: bool, only: list[str] | None = None) -> list[Step]:
     kernels = [*PYTEST, "-m", "emulated" if emulate else "gpu"]
     every_kernel = [*kernels, "tests/test_cli.py", "-k", "doctor"]
     toy = ["--toy", "--emulate"] if emulate else []
     sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--tool"]
-    return [
+    suite = ["tests/test_hard_inputs.py", "-k", "origin"] if emulate else ["tests", "-n", "auto", "--maxprocesses=6"]
+    every = [
         Step("doctor", 80, [sys.executable, "-m", "gpuclust", "doctor", "--device", "cpu" if emulate else "cuda"]),
-        Step("tests", 100, [*kernels, "tests/test_hard_inputs.py", "-k", "origin"] if emulate else [*kernels, "tests"]),
-        Step("benchmarks", 170, [*PYTEST, "benchmarks/test_gpu.py", f"--table={table}", *toy]),
-        *(Step(tool, 40, [*sanitizer, tool, *every_kernel]) for tool in ("memcheck", "racecheck", "initcheck")),
+        Step("tests", 90, [*kernels, *suite]),
+        Step("benchmarks", 210, [*PYTEST, "benchmarks/test_gpu.py", f"--table={table}", *toy]),
+        *(Step(tool, 30, [*sanitizer, tool, *every_kernel]) for tool in SANITIZERS),
     ]
+    chosen = [step for step in every if not only or step.name in ("doctor", *only)]
+    stretch = sum(step.seconds for step in every) / sum(step.seconds for step in chosen)
+    return [step._replace(seconds=int(step.seconds * stretch)) for step in chosen]
 
 
 def run(step: Step, log: Path, seconds: float) -> str:
@@ -57,6 +62,7 @@ def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("gpu-check"), help="the folder for results.md and the logs")
     parser.add_argument("--emulate", action="store_true", help="rehearse at toy size on the emulator, with no GPU")
+    parser.add_argument("--only", nargs="+", choices=["tests", "benchmarks", *SANITIZERS], help="the steps to run")
     args = parser.parse_args(argv)
     if not args.emulate and (problem := gpu_problem(None)):
         parser.exit(1, f"no GPU to check: {problem}\n")
@@ -67,7 +73,7 @@ def main(argv: list[str] | None = None) -> int:
     table.write_text("")
     title = "# Rehearsal on the emulator: these times say nothing about a GPU" if args.emulate else "# GPU check"
     lines = [title, "", "| Step | Result | Seconds |", "|---|---|---|"]
-    for step in steps(table, args.emulate):
+    for step in steps(table, args.emulate, args.only):
         started, deadline = time.monotonic(), deadline + step.seconds
         outcome = run(step, folder / f"{step.name}.log", deadline - started)
         lines.append(f"| {step.name} | {outcome} | {time.monotonic() - started:.0f} |")

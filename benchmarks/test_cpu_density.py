@@ -52,10 +52,14 @@ def rows(real, toy):
 def test_dbscan(race, rows, source, n, eps, metric, target):
     title, X = rows(source, n)
     options = {"eps": eps or neighbour_distance(X, 10), "metric": metric}
+    peers = {"scikit-learn": (lambda: cluster.DBSCAN(**options, n_jobs=-1).fit(X), target)}
+    if importlib.util.find_spec("sklearnex") and metric == "euclidean" and X.shape[1] > 5:  # it has no tree
+        intel = importlib.import_module("sklearnex.cluster").DBSCAN(**options)
+        peers["Intel's extension"] = (lambda: intel.fit(X), None)
     model, results = race(
         f"DBSCAN, {title}, {'' if metric == 'euclidean' else metric + ' '}eps={options['eps']:g}",
         lambda: gc.DBSCAN(**options, device="cpu").fit(X),
-        {"scikit-learn": (lambda: cluster.DBSCAN(**options, n_jobs=-1).fit(X), target)},
+        peers,
     )
     theirs, cores = results["scikit-learn"], model.core_sample_indices_
     assert np.array_equal(cores, theirs.core_sample_indices_)
@@ -100,8 +104,8 @@ def test_hdbscan_on_short_rows(race, rows, source, n):
         {name: (lambda peer=peer: peer.fit(X), 1 if n > 5000 else None) for name, peer in peers.items()},
     )
     np.testing.assert_allclose(model._edges[1], peers["scikit-learn"]._single_linkage_tree_["value"], atol=1e-6)
-    for peer in peers.values():  # they break ties by row order
-        assert adjusted_rand_score(model.labels_, peer.labels_) > 0.95
+    for name, peer in peers.items():  # they break ties by row order, and hdbscan's default tree is approximate
+        assert adjusted_rand_score(model.labels_, peer.labels_) > (0.8 if name == "hdbscan" else 0.95)
 
 
 def test_hdbscan_on_all_rows(race, report, rows, resident_memory):

@@ -21,11 +21,15 @@ def test_a_rehearsal_runs_every_step_and_reports_a_failure(emulator_ready, tmp_p
     results = (tmp_path / "results.md").read_text()
     for row in ("doctor | passed", "tests | passed", "benchmarks | passed", "memcheck | passed", "racecheck | FAILED"):
         assert row in results
-    assert "100 x 24, k=2, 20 iterations" in results
+    for work in ("100 x 24, k=2, 20 iterations", "| DBSCAN, 100 x 24", "| HDBSCAN, 100 x 24", "| QT, 100 x 24"):
+        assert work in results
 
 
 def test_the_steps_fit_in_eight_minutes_and_a_slow_one_is_stopped(tmp_path):
     assert sum(step.seconds for step in gpu_check.steps(tmp_path, emulate=False)) < 8 * 60
+    chosen = gpu_check.steps(tmp_path, emulate=False, only=["benchmarks"])
+    assert [step.name for step in chosen] == ["doctor", "benchmarks"]
+    assert 7 * 60 < sum(step.seconds for step in chosen) < 8 * 60
     endless = gpu_check.Step("endless", 0, [sys.executable, "-c", "import time; time.sleep(600)"])
     assert gpu_check.run(endless, tmp_path / "log", 0.1) == "FAILED: out of time"
 
@@ -37,7 +41,9 @@ def test_no_gpu_is_not_a_pass(monkeypatch):
 
 
 def test_the_cpu_benchmarks_run_at_toy_size(pytestconfig):
-    command = [*gpu_check.PYTEST, "benchmarks/test_cpu.py", "--toy", "-k", "lloyd or default_fit or pairwise"]
+    chosen = "lloyd or default_fit or pairwise or (test_dbscan and 60000) or (test_hdbscan and 300) or test_qt"
+    command = [*gpu_check.PYTEST, "benchmarks/test_cpu.py", "benchmarks/test_cpu_density.py", "--toy", "-k", chosen]
     done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
     assert "| WordNet, k=32, 20 iterations |" in done.stdout
+    assert "| DBSCAN, WordNet, 600 rows, eps=0.45 |" in done.stdout

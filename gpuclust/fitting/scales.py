@@ -31,10 +31,11 @@ def tukey_fence(values: np.ndarray) -> float:
     return float(high + 1.5 * (high - low))
 
 
-def cluster_radius(search: Neighbours, most_neighbours: int | None = None) -> float:
+def cluster_radius(search: Neighbours, most_neighbours: int | None = None, into_gap: float = 0.0) -> float:
     """How far a row's own cluster reaches.
 
-    If most rows see a gap among their nearest 30%, it is the median distance at which the gap opens.
+    If most rows see a gap among their nearest 30%, it is the median distance at which the gap opens,
+    plus the share `into_gap` of its width.
     Otherwise it is the mean distance to the last of them, strays apart. With `most_neighbours`, rows
     look no further than that many of all the rows; without, they look at a sample.
     """
@@ -47,6 +48,6 @@ def cluster_radius(search: Neighbours, most_neighbours: int | None = None) -> fl
     gaps = (before > 0) & (after > _GAP_RATIO * before) & (after - before > _GAP_WIDTH * (before - distances[:, :1]))
     if 2 * (sees := gaps.any(axis=1)).sum() > len(sees):
         widest = np.where(gaps[sees], before[sees] / np.maximum(after[sees], 1e-300), 1).argmin(axis=1)
-        return float(np.median(before[sees, widest]))
+        return float(np.median((before + into_gap * (after - before))[sees, widest]))
     last = np.sort(distances[:, -1])
     return float(last[last <= _STRAY * np.median(last[last > 0])].mean()) if last.any() else 0.0

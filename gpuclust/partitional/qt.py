@@ -241,7 +241,7 @@ class QTClustering(NeighbourEstimator):
         diameter = distance_or_auto("max_diameter", self.max_diameter)
         least = require_count("min_cluster_size", self.min_cluster_size)
         with self._fitting(X, resolve_metric(self.metric, self.metric_params), keep_rows=True) as (search, _):
-            diameter = cluster_radius(search, AUTO_NEIGHBOURS) if diameter is None else diameter
+            diameter = cluster_radius(search, AUTO_NEIGHBOURS, into_gap=0.5) if diameter is None else diameter
             clusters, keys = quality_threshold(_neighbourhoods(search, diameter), search.progress)
         self._clusters, self.labels_, self.max_diameter_ = clusters, without_small(clusters, least), diameter
         self.diameters_ = search.metric.distances(keys[np.bincount(clusters) >= least])

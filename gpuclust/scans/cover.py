@@ -5,6 +5,8 @@ import numpy as np
 from gpuclust.backends.cpu.jit import kernel
 from gpuclust.scans.neighbours import Neighbours
 
+_FEW_PAIRS = 1 << 16
+
 
 def greedy_cover(search: Neighbours, limit: float, order: np.ndarray) -> np.ndarray:
     """For each row, the first kept row within `limit`, which is itself if it is kept. Memory is O(n)."""
@@ -12,7 +14,7 @@ def greedy_cover(search: Neighbours, limit: float, order: np.ndarray) -> np.ndar
 
     def settle(members: np.ndarray) -> np.ndarray:
         """Returns the members that are kept. No earlier kept row is within reach of any."""
-        if (pairs := search.pairs(limit, capacity, members)) is not None:
+        if (pairs := search.pairs(limit, min(capacity, 8 * len(members) + _FEW_PAIRS), members)) is not None:
             later, earlier = np.maximum(pairs.rows, pairs.columns), np.minimum(pairs.rows, pairs.columns)
             chosen = np.arange(len(members))
             _keep_first(np.sort(later.astype(np.int64) << 32 | earlier), chosen)

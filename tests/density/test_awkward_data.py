@@ -122,3 +122,10 @@ def test_a_pair_exactly_at_the_similarity_is_a_duplicate():
 def test_priorities_keep_every_digit(kind):
     priority = (1_700_000_000_000_000_000 + np.array([0, 1, 1])).astype(kind)
     assert gc.deduplicate(np.ones((3, 2)), 0.9, priority=priority).tolist() == [1, 1, 1]
+
+
+def test_minkowski_keeps_the_ties_of_whole_numbers(device):
+    X = rng(3).integers(1, 5, (70, 130))
+    model = gc.HDBSCAN(2, metric="minkowski", metric_params={"p": 3}, device=device).fit(X)
+    assert np.array_equal(model.labels_, gc.HDBSCAN(2, metric="precomputed").fit_predict(distances(X, "minkowski")))
+    assert len(set(model._edges[1])) == len(set(model._edges[1].round(9)))

@@ -48,12 +48,9 @@ def test_a_new_row_joins_only_if_the_diameter_holds():
     assert model.predict([[2], [2.1], [-0.5], [12], [50]]).tolist() == [0, -1, 0, 1, -1]
 
 
-def test_the_automatic_diameter_keeps_groups_apart():
+def test_the_automatic_diameter_keeps_clear_groups_whole():
     X, y = blobs(2, [40] * 6, 32, 0.1)
-    model = gc.QTClustering(min_cluster_size=10).fit(X)
-    found = model.labels_ >= 0
-    assert found.mean() > 0.7
-    assert textbook.same_clusters(model.labels_[found], y[found])
+    assert textbook.same_clusters(gc.QTClustering().fit_predict(X), y)
 
 
 def test_a_loose_limit_is_refused_before_the_scan(device, monkeypatch):

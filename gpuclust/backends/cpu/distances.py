@@ -69,11 +69,12 @@ def minkowski(a: np.ndarray, b: np.ndarray, p: float) -> float:
         largest = vector_max(largest, abs(a[j] - b[j]))
     if largest == 0:
         return 0.0
-    total = 0.0
+    # Scaling would round equal sums apart, so it is only for powers that could overflow or underflow.
+    unit, total = 1.0 if abs(math.log2(largest)) * p < 900 else largest, 0.0
     for j in range(len(a)):
-        ratio = abs(a[j] - b[j]) / largest  # at most 1, so that a large p cannot overflow
+        ratio = abs(a[j] - b[j]) / unit
         total += ratio ** int(p) if p <= 64 and p == int(p) else math.pow(ratio, p)
-    return largest * total ** (1 / p)
+    return vector_max(unit * total ** (1 / p), largest)
 
 
 @unordered_helper
