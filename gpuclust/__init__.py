@@ -15,22 +15,41 @@ if TYPE_CHECKING:
     from gpuclust.density.hdbscan import HDBSCAN
     from gpuclust.density.mean_shift import MeanShift
     from gpuclust.density.region_growing import RegionGrowing
+    from gpuclust.hierarchy.agglomerative import AgglomerativeClustering
+    from gpuclust.hierarchy.divisive import DivisiveClustering
+    from gpuclust.hierarchy.linkages import linkage
     from gpuclust.pairwise import pairwise_distances
     from gpuclust.partitional.kmeans import KMeans
     from gpuclust.partitional.qt import QTClustering
+    from gpuclust.report.dendrogram import plot_dendrogram
+    from gpuclust.validity.cophenetic import cophenetic_correlation
+    from gpuclust.validity.dispersion import calinski_harabasz_score, davies_bouldin_score
+    from gpuclust.validity.dunn import cluster_widths, dunn_index
+    from gpuclust.validity.silhouette import silhouette_samples, silhouette_score
 
 __version__ = "0.2.0"
 __all__ = [
     "DBSCAN",
     "HDBSCAN",
+    "AgglomerativeClustering",
     "DegenerateClusteringWarning",
     "DeviceError",
+    "DivisiveClustering",
     "KMeans",
     "MeanShift",
     "QTClustering",
     "RegionGrowing",
+    "calinski_harabasz_score",
+    "cluster_widths",
+    "cophenetic_correlation",
+    "davies_bouldin_score",
     "deduplicate",
+    "dunn_index",
+    "linkage",
     "pairwise_distances",
+    "plot_dendrogram",
+    "silhouette_samples",
+    "silhouette_score",
 ]
 
 # Imported on first use: scikit-learn and numba take a second, which `gpuclust --help` should not.
@@ -43,6 +62,17 @@ _HOMES = {
     "RegionGrowing": "gpuclust.density.region_growing",
     "deduplicate": "gpuclust.density.dedup",
     "pairwise_distances": "gpuclust.pairwise",
+    "AgglomerativeClustering": "gpuclust.hierarchy.agglomerative",
+    "DivisiveClustering": "gpuclust.hierarchy.divisive",
+    "linkage": "gpuclust.hierarchy.linkages",
+    "plot_dendrogram": "gpuclust.report.dendrogram",
+    "calinski_harabasz_score": "gpuclust.validity.dispersion",
+    "davies_bouldin_score": "gpuclust.validity.dispersion",
+    "cluster_widths": "gpuclust.validity.dunn",
+    "dunn_index": "gpuclust.validity.dunn",
+    "cophenetic_correlation": "gpuclust.validity.cophenetic",
+    "silhouette_samples": "gpuclust.validity.silhouette",
+    "silhouette_score": "gpuclust.validity.silhouette",
 }
 
 

@@ -6,14 +6,15 @@ from functools import partial
 import numpy as np
 
 from gpuclust.backends.cpu.forest import flatten
-from gpuclust.backends.protocol import Kind, Weighting, stored_as
-from gpuclust.backends.queries import Density
+from gpuclust.backends.protocol import Fold, Kind, Weighting, stored_as
+from gpuclust.backends.queries import Blend, Density
 from gpuclust.data.inputs import Matrix
 from gpuclust.data.rows import Workspace, workspace
 from gpuclust.progress import Progress
 from gpuclust.scans.distances import FORMULAS, distance_matrix, rows_for_metric
+from gpuclust.scans.groups import Groups, between
 from gpuclust.scans.metric import Metric
-from gpuclust.scans.neighbours import neighbours_of
+from gpuclust.scans.neighbours import Biases, neighbours_of
 from gpuclust.scans.search import Search
 from gpuclust.scans.sums import label_means
 
@@ -27,6 +28,9 @@ def compare_kernels(device: str) -> Iterator[tuple[str, str | None]]:
     subnormal = Matrix(np.array([[1, 1e-42], [1, 0]], np.float32), Kind.FLOAT32, "X", fits_float32=True)
     yield "subnormal distances, float32", _compare(partial(_distances, "euclidean"), subnormal, device, 1e-5)
     yield "weighted sums", _compare(_weighted_sums, Matrix(values / 1, Kind.FLOAT64, "X", False), device, 1e-10)
+    floats = Matrix(values.astype(np.float32), Kind.FLOAT32, "X", fits_float32=True)
+    yield "distances between groups", _compare(_groups, floats, device, 1e-10)
+    yield "weighted rankings", _compare(_weighted_rankings, floats, device, tolerance=0.0)
     for kind in KINDS:
         matrix = Matrix(stored_as(values, kind), kind, "X", fits_float32=kind != Kind.FLOAT64)
         checks = {"reading rows": _read, "nearest centre": _nearest, "seeding gains": _gains, "centroids": _centroids}
@@ -86,6 +90,18 @@ def _neighbourhoods(space: Workspace, matrix: Matrix) -> list[np.ndarray]:
     assert pairs is not None
     flatten(parent)
     return [nearest, keys, np.sort(pairs.keys), parent]
+
+
+def _weighted_rankings(space: Workspace, matrix: Matrix) -> list[np.ndarray]:
+    with neighbours_of(space.load(matrix), None, Metric("sqeuclidean"), Progress(False)) as search:
+        some, shares = np.arange(0, search.n, 20), 0.5 / (1 + np.arange(search.n) % 3)
+        blends = Biases(shares, shares, Blend.SHARE), Biases(9000 * shares, 9000 * shares, Blend.SUM)
+        return [part for biases in blends for part in search.nearest(2, some, biases=biases)]
+
+
+def _groups(space: Workspace, matrix: Matrix) -> list[np.ndarray]:
+    with neighbours_of(space.load(matrix), None, Metric("euclidean"), Progress(False)) as search:
+        return between(search, Groups.of(np.arange(30) % 4), Groups.of(np.arange(60) // 7 - 1), *Fold)
 
 
 def _weighted_sums(space: Workspace, matrix: Matrix) -> list[np.ndarray]:

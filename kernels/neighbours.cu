@@ -47,8 +47,9 @@ template <class Goal> INLINE void strike_groups(const Goal& goal, int top, int f
   }
 }
 
-// A goal has limit(i), which is negative once nothing can matter to row i; matters(i, j); record(i, j, key); and
-// row_group(i) and column_group(j), which are equal only for a pair that does not matter.
+// A goal has limit(i), which is negative once nothing can matter to row i; matters(i, j); record(i, j, key);
+// row_group(i) and column_group(j), which are equal only for a pair that does not matter; and rate(i, framed), at
+// which the columns' discounts count.
 template <class Goal> INLINE void answer(Join join, Goal goal) {
   __shared__ BlockRows block;
   // Low rows go first, so that later ones find their columns linked and need one recheck for each cluster.
@@ -59,7 +60,8 @@ template <class Goal> INLINE void answer(Join join, Goal goal) {
     const double limit = i < join.last ? goal.limit(i) : -1;
     const Terms terms = join.row_terms[block.index[threadIdx.x]];
     if (limit < 0) return RowFactors{0, 0, 0, -infinity()};
-    return radius_factors(terms, float(fmin(limit * join.zoom * join.zoom, 0x1p120)));
+    const auto framed = [&](double key) { return float(fmin(key * join.zoom * join.zoom, 0x1p120)); };
+    return radius_factors(terms, framed(limit), goal.rate(i, framed));
   };
   block.index[threadIdx.x] = join.rows[min(i, join.last - 1)];
   block.factors[threadIdx.x] = factors();
@@ -122,17 +124,27 @@ struct Heap {
   }
 };
 
+enum Blend { FLOOR, SUM, SHARE };
+constexpr double MOST_SHARE = 0.5;
+
 // Each record() returns whether the row's limit has changed.
 struct Nearest {
   const int *row_groups, *column_groups, *names;
-  const double *row_floors, *column_floors;
+  const double *row_biases, *column_biases;
   double* keys;
   int* ranked;
-  int k;
+  int k, blend;
 
   INLINE Heap ranking(i64 i) const { return {keys + i * k, ranked + i * k, k}; }
-  INLINE Entry entry(int i, int j, double key) const { return {fmax(key, fmax(row_floors[i], column_floors[j])), names[j]}; }
-  INLINE double limit(int i) const { return ranking(i)[0].rank; }
+  INLINE Entry entry(int i, int j, double key) const {
+    const double a = row_biases[i], b = column_biases[j];
+    return {blend == FLOOR ? fmax(key, fmax(a, b)) : blend == SUM ? key + (a + b) : key / (a + b), names[j]};
+  }
+  INLINE double limit(int i) const {
+    const double worst = ranking(i)[0].rank, widened = worst * (1 + 1e-15);  // for the blend's roundings
+    return blend == FLOOR ? worst : blend == SUM ? fmax(widened - row_biases[i], 0.0) : widened * (row_biases[i] + MOST_SHARE);
+  }
+  template <class Framed> INLINE float rate(int i, Framed framed) const { return blend == SHARE ? framed(ranking(i)[0].rank) : 1; }
   INLINE int row_group(int i) const { return row_groups[i]; }
   INLINE int column_group(int j) const { return column_groups[j]; }
   INLINE bool matters(int i, int j) const { return row_groups[i] != column_groups[j] && entry(i, j, 0) < ranking(i)[0]; }
@@ -162,7 +174,11 @@ struct Edges {
   }
 };
 
-struct Pairs {
+struct Unranked {
+  template <class Framed> INLINE float rate(int, Framed) const { return 0; }
+};
+
+struct Pairs : Unranked {
   double reach;
   Edges edges;
 
@@ -173,7 +189,7 @@ struct Pairs {
   INLINE bool record(int i, int j, double key) const { return key <= reach && edges.collect(i, j, key); }
 };
 
-struct Links {
+struct Links : Unranked {
   double reach;
   Edges edges;
   Forest forest;
@@ -200,19 +216,19 @@ struct Links {
 
 KERNEL __launch_bounds__(TILE, 2)
 rank_nearest(JOIN_PARAMETERS, const int* row_groups, const int* column_groups, double* keys, int* ranked,
-             const int* names, const double* row_floors, const double* column_floors, i64 k) {
-  const Nearest goal{row_groups, column_groups, names, row_floors, column_floors, keys, ranked, int(k)};
+             const int* names, const double* row_biases, const double* column_biases, i64 blend, i64 k) {
+  const Nearest goal{row_groups, column_groups, names, row_biases, column_biases, keys, ranked, int(k), int(blend)};
   answer(JOIN, goal);
   if (first + thread_index() < last) goal.ranking(first + thread_index()).sort();
 }
 
 KERNEL __launch_bounds__(TILE, 2)
 collect_pairs(JOIN_PARAMETERS, double limit, int* ends, double* keys, i64* found, i64 capacity) {
-  answer(JOIN, Pairs{limit, {ends, keys, found, capacity}});
+  answer(JOIN, Pairs{{}, limit, {ends, keys, found, capacity}});
 }
 
 KERNEL __launch_bounds__(TILE, 2)
 count_and_link(JOIN_PARAMETERS, double limit, int* ends, double* keys, i64* found, i64 capacity, int* parent,
                const i64* weights, i64* lacking) {
-  answer(JOIN, Links{limit, {ends, keys, found, capacity}, {parent}, weights, lacking});
+  answer(JOIN, Links{{}, limit, {ends, keys, found, capacity}, {parent}, weights, lacking});
 }

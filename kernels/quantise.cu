@@ -43,12 +43,14 @@ INLINE void pad(int pitch, Codes codes, Terms* terms) {
 }
 
 // The rows `members`, laid out as points for a radius, and padded to `padded`.
-KERNEL quantise_columns(const STORED* stored, const double* scales, const i64* members, i64 k, i64 padded, i64 d,
-                        const double* origin, double zoom, i64 pitch, signed char* codes, Terms* terms) {
+KERNEL quantise_columns(const STORED* stored, const double* scales, const i64* members, const float* discounts, i64 k,
+                        i64 padded, i64 d, const double* origin, double zoom, i64 pitch, signed char* codes,
+                        Terms* terms) {
   const i64 c = warp_index();
   const Codes mine = codes_of_point(codes, c, pitch);
   if (c < k) quantise(Rows<STORED>{stored, scales, d}[members[c]], d, origin, zoom, pitch, true, mine, terms + c);
   else if (c < padded) pad(pitch, mine, terms + c);
+  if (c < k && lane_index() == 0) terms[c].length = discounts[c];
 }
 
 // Also pads the points to `padded`, and writes points * zoom in float32.

@@ -1,7 +1,9 @@
 import os
+import warnings
 
 import pytest
 
+from gpuclust import DegenerateClusteringWarning
 from gpuclust.backends.selection import gpu_problem
 from tests import emulator
 
@@ -24,6 +26,17 @@ def emulated(emulator_ready):
     """The CuPy stand-in, with gpuclust running on it."""
     with emulator.emulated_gpu() as cupy:
         yield cupy
+
+
+@pytest.fixture(autouse=True)
+def any_result_will_do(request):
+    """These tests want the right answer at useless settings too. `pytest.warns` still sees the warning."""
+    if not {"density", "hierarchy", "test_estimators.py"} & set(request.path.parts[-2:]):
+        yield
+        return
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DegenerateClusteringWarning)
+        yield
 
 
 GPUS = [pytest.param("emulated", marks=pytest.mark.emulated), pytest.param("gpu", marks=pytest.mark.gpu)]

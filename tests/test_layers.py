@@ -9,6 +9,9 @@ ROOT = Path(gpuclust.__file__).parent
 LAYERS = [
     {"__main__", "__init__"},
     {"cli"},
+    {"report"},
+    {"hierarchy"},
+    {"validity"},
     {"partitional", "density", "pairwise", "diagnostics"},
     {"fitting"},
     {"io"},

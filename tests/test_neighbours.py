@@ -10,13 +10,13 @@ from scipy.sparse.csgraph import connected_components
 
 from gpuclust.backends.cpu import heads, screened_join, threads
 from gpuclust.backends.protocol import Frame
-from gpuclust.backends.queries import Density, Goal, blank_query, empty_edges
+from gpuclust.backends.queries import Blend, Density, Goal, blank_query, empty_edges
 from gpuclust.data.inputs import as_matrix
 from gpuclust.data.rows import workspace
 from gpuclust.progress import Progress
 from gpuclust.scans import joins
 from gpuclust.scans.metric import Metric, resolve_metric
-from gpuclust.scans.neighbours import neighbours_of
+from gpuclust.scans.neighbours import Biases, neighbours_of
 from tests.reference import decaying, ordered_distances, rng
 from tests.test_screens import hostile
 
@@ -56,7 +56,20 @@ def attack(device, seed, n, d):
         floors = np.sort(others, axis=1)[everyone, random.integers(0, 3, n)]
         raised = np.where(groups[:, None] == groups, np.inf, np.maximum(keys, np.maximum.outer(floors, floors)))[rows]
         limits = np.sort(raised, axis=1)[np.arange(len(rows)), random.integers(0, 4, len(rows))]
-        assert_nearest(search.nearest(2, rows, None, limits, groups, floors), raised, limits)
+        assert_nearest(
+            search.nearest(2, rows, None, limits, groups, Biases(floors, floors, Blend.FLOOR)), raised, limits
+        )
+
+        shares = 0.5 / random.choice([1, 1, 2, 3, 1000], n)
+        offsets = floors * random.choice([0, 0.3, 1, 50], n)
+        for blend, biases, ranks in [
+            (Blend.SUM, offsets, others + (offsets[:, None] + offsets)),
+            (Blend.SHARE, shares, others / (shares[:, None] + shares)),
+        ]:
+            limits = np.sort(ranks, axis=1)[:, 1]
+            for some, bounds in [(None, np.inf), (None, limits), (rows, limits[rows])]:
+                got = search.nearest(2, some, limits=bounds, biases=Biases(biases, biases, blend))
+                assert_nearest(got, ranks if some is None else ranks[some], bounds)
 
         limit = np.sort(others.ravel())[4 * n]
         near = others <= limit

@@ -71,6 +71,20 @@ class Weighting(IntEnum):
     GAUSSIAN = 1  # exp(-s / (2 limit))
 
 
+class Fold(IntEnum):
+    SUM = 0
+    MAX = 1
+    MIN = 2
+
+
+class Reduction(NamedTuple):
+    """Folds a tile of distances to one number for each run of rows and each run of columns."""
+
+    fold: Fold
+    row_starts: np.ndarray  # int64 on the host, from 0 to the number of rows
+    column_starts: np.ndarray
+
+
 class Block(NamedTuple):
     """Rows in a backend's memory."""
 
@@ -80,6 +94,10 @@ class Block(NamedTuple):
 
     def slice(self, start: int, stop: int) -> "Block":
         return Block(self.values[start:stop], self.kind, self.scale[start:stop])
+
+    def gather(self, indices: np.ndarray) -> "Block":
+        """A copy of the rows at host `indices`."""
+        return Block(self.values.take(indices, axis=0), self.kind, self.scale.take(indices, axis=0))
 
 
 class Extent(NamedTuple):
@@ -155,6 +173,14 @@ class Backend(Protocol):
 
     def distances(self, x: Block, y: Block, formula: Formula, p: float, out: np.ndarray) -> None:
         """Fill the host matrix `out`, to 1e-5 relative. It is float32 only if that holds every stored value."""
+
+    def reduce_distances(
+        self, x: Block, y: Block, formula: Formula, p: float, precision: np.dtype, reductions: list[Reduction]
+    ) -> list[np.ndarray]:
+        """Reductions of one tile, in float64 on the host. `precision` is as the type of `distances`'s `out`.
+
+        On the CPU it keeps to the calling thread.
+        """
 
     def screen_bytes(self, block: Block) -> int:
         """The least memory that a screen of this block needs."""

@@ -14,6 +14,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 NOBODY = 2**31 - 1  # an empty place in a ranking; it loses every tie
+MOST_SHARE = 0.5
 
 
 class Goal(IntEnum):
@@ -22,14 +23,36 @@ class Goal(IntEnum):
     LINKS = 2  # count each row's neighbours, link the core rows, and collect the pairs that came too early
 
 
+class Blend(IntEnum):
+    """How a pair's rank comes from its key and its ends' biases, which are not negative."""
+
+    FLOOR = 0  # max(key, both biases)
+    SUM = 1  # key + (both biases)
+    SHARE = 2  # key / (both biases), each of which is positive and at most MOST_SHARE
+
+
 class Ranking(NamedTuple):
-    """A pair's rank is max(key, both floors), then the column's name."""
+    """Pairs are ordered by rank, then by the column's name."""
 
     keys: np.ndarray  # (rows, k) ascending; it starts filled with each row's limit
     ranked: np.ndarray  # (rows, k) the names that go with them; it starts filled with NOBODY
     names: np.ndarray  # int32, one for each column
-    row_floors: np.ndarray
-    column_floors: np.ndarray
+    row_biases: np.ndarray
+    column_biases: np.ndarray
+    blend: int = int(Blend.FLOOR)
+
+
+def discounts(ranking: Ranking, zoom: float) -> np.ndarray:
+    """For screens: a row's greatest key, in the frame, is less by its rate times this float32 for each column.
+
+    The rate is 1 under SUM, and the row's worst rank in the frame under SHARE. They err on the low side.
+    """
+    biases = ranking.column_biases
+    if ranking.blend == Blend.SUM:
+        exact = np.minimum(biases, 2.0**100 / zoom / zoom) * zoom * zoom
+    else:
+        exact = MOST_SHARE - biases if ranking.blend == Blend.SHARE else np.zeros(len(biases))
+    return (exact * (1 - 1e-5)).astype(np.float32)
 
 
 class Edges(NamedTuple):
@@ -73,7 +96,7 @@ def blank_query(goal: Goal) -> Query:
 
 
 def nearest_query(limits: np.ndarray, names: np.ndarray) -> Query:
-    """A ranking that will overwrite the (rows, k) `limits`. Floors are zero, and no row is in a column's group."""
+    """A ranking that will overwrite the (rows, k) `limits`. Biases are zero, and no row is in a column's group."""
     rows, names = len(limits), names.astype(np.int32)
     ranking = Ranking(limits, np.full(limits.shape, NOBODY, np.int32), names, np.zeros(rows), np.zeros(len(names)))
     return blank_query(Goal.NEAREST)._replace(

@@ -6,14 +6,14 @@ import warnings
 from collections.abc import Sequence
 
 import gpuclust
-from gpuclust.cli import cluster, demo, doctor
+from gpuclust.cli import cluster, demo, doctor, score
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="gpuclust", description="Exact, fast clustering on NVIDIA GPUs and the CPU.")
     parser.add_argument("--version", action="version", version=f"gpuclust {gpuclust.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, command in {"cluster": cluster, "demo": demo, "doctor": doctor}.items():
+    for name, command in {"cluster": cluster, "score": score, "demo": demo, "doctor": doctor}.items():
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
         subparser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")

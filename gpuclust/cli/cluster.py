@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import gpuclust
-from gpuclust.cli.methods import METHODS, OUTPUTS, add_method_arguments, given_options
+from gpuclust.cli.methods import LINKAGES, METHODS, OUTPUTS, add_method_arguments, given_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,27 +24,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     given = given_options(args)
 
-    from gpuclust.io.npy import check_outputs, read_graph, read_npy, write_npy
+    from gpuclust.io.npy import check_outputs, read_graph, read_npy, write_npy, write_whole
 
     outputs = {OUTPUTS[option]: given.pop(option) for option in OUTPUTS if option in given}
+    levels, picture = given.pop("levels", None), given.pop("dendrogram", None)
     files = {option: path for option, path in given.items() if isinstance(path, Path)}
     is_graph = args.input.suffix == ".npz"
     if is_graph and given.get("metric") != "precomputed":
         raise ValueError(f"{args.input} is not a .npy file of rows. If it is a sparse graph, add --metric precomputed")
     X = read_graph(args.input) if is_graph else read_npy(args.input)
     given |= {option: (read_graph if option == "connectivity" else read_npy)(path) for option, path in files.items()}
-    check_outputs([args.output, *outputs.values()], [args.input, *files.values()])
+    check_outputs([args.output, *outputs.values()], [args.input, *files.values()], picture)
 
     method = getattr(gpuclust, METHODS[args.method].name)
     given |= {"device": args.device, "max_memory": args.max_memory, "verbose": not args.quiet and sys.stderr.isatty()}
+    if "distance_threshold" in given or levels:
+        given["n_clusters"] = levels and max(levels)
     started = time.perf_counter()
     model = None if args.method == "dedup" else _fit(method, X, given, args)
-    labels = method(X, **given) if model is None else model.labels_
+    labels = method(X, **given) if model is None else model.cut(levels) if levels else model.labels_
     seconds = time.perf_counter() - started
 
     write_npy(args.output, labels)
     for attribute, path in outputs.items():
         write_npy(path, getattr(model, attribute))
+    if picture:
+        figure = gpuclust.plot_dendrogram(model)
+        write_whole(picture, lambda file: figure.savefig(file, format=picture.suffix[1:], dpi=150))
     if not args.quiet:
         print(_duplicates_summary(labels, seconds, args) if model is None else _summary(model, seconds, args))
     return 0
@@ -54,8 +60,10 @@ def _fit(estimator: Any, X: Any, parameters: dict[str, Any], args: argparse.Name
     weights = {"sample_weight": parameters.pop("weights")} if "weights" in parameters else {}
     if "p" in parameters:
         parameters["metric_params"] = {"p": parameters.pop("p")}
-    if args.method == "kmeans":
+    if args.method in ("kmeans", "divisive"):
         parameters["random_state"] = args.seed
+    if args.method in LINKAGES:
+        parameters["linkage"] = args.method
     return estimator(**parameters).fit(X, **weights)
 
 
@@ -63,13 +71,15 @@ def _summary(model: Any, seconds: float, args: argparse.Namespace) -> str:
     import numpy as np
 
     labels, reported = model.labels_, METHODS[args.method].reported
-    sizes = np.bincount(labels[labels >= 0], minlength=args.n_clusters or 0)
+    sizes = np.bincount(labels[labels >= 0], minlength=args.n_clusters if args.method == "kmeans" else 0)
     lines = [
         f"{len(labels):,} rows x {model.n_features_in_:,} features in {len(sizes):,} clusters, "
         f"on {model.device_} in {seconds:.2f} s"
     ]
     if args.method == "kmeans":
         lines.append(f"inertia {model.inertia_:.7g} after {model.n_iter_} iterations")
+    if scores := getattr(model, "scores_", None):
+        lines.append(f"the best {model.criterion} from 2 to {max(scores)} clusters is {max(scores.values()):.4g}")
     if reported:
         lines.append(f"{reported[:-1]} {getattr(model, reported):.7g}")
     if len(sizes):

@@ -72,9 +72,9 @@ def as_host_floats(data: Any, name: str) -> np.ndarray:
 
 
 def as_host_numbers(data: Any, name: str) -> np.ndarray:
-    """As `as_host_floats`, but integers and dates keep their type, and so their order."""
+    """As `as_host_floats`, but with no copy: floats, integers and dates keep their type."""
     values, kind = _unwrap(data, name)
-    if kind is not None or values.dtype.kind not in "iumM":
+    if kind is not None or values.dtype.kind not in "fiumM":
         return as_host_floats(data, name)
     return values if isinstance(values, np.ndarray) else values.get()
 
@@ -93,6 +93,25 @@ def as_weights(sample_weight: Any, n: int) -> np.ndarray | None:
     if not weights.any():
         raise ValueError("sample_weight is zero for every row")
     return weights
+
+
+def as_labels(labels: Any, n: int) -> np.ndarray:
+    """Numbers or names, as int32 from 0 in their sorted order. Negative numbers are noise, and become -1."""
+    values = np.asarray(labels) if not hasattr(labels, "__dlpack__") else _unwrap(labels, "labels")[0]
+    values = values if isinstance(values, np.ndarray) else values.get()
+    if values.shape not in ((n,), (n, 1)):
+        raise ValueError(f"labels has shape {values.shape}, but X has {n} rows")
+    if values.dtype == object:
+        cells = values.ravel().tolist()
+        if odd := [i for i, cell in enumerate(cells) if not isinstance(cell, str | Real) or cell != cell]:
+            raise ValueError(f"labels must be numbers or text, but row {odd[0]} holds {cells[odd[0]]!r:.40}")
+        values = np.array(cells)
+    values = values.ravel()
+    if values.dtype.kind == "f" and (missing := np.isnan(values)).any():
+        raise ValueError(f"labels is NaN at row {missing.argmax()}")
+    names, codes = np.unique(values, return_inverse=True)
+    noise = np.count_nonzero(names < 0) if names.dtype.kind in "if" else 0
+    return np.maximum(codes - noise, -1).astype(np.int32)
 
 
 def _unwrap(data: Any, name: str) -> tuple[Any, Kind | None]:

@@ -46,6 +46,18 @@ class Budget:
         half_free = self._backend.free_memory() // 2
         return half_free if self.left is None else min(self.left, half_free)
 
+    def host_room(self) -> int:
+        """The most that a method's own arrays on the host may take."""
+        free = int(0.9 * psutil.virtual_memory().available)
+        return free if self.left is None else min(self.left, free)
+
+    def claim_host(self, size: int, what: str, remedy: str) -> None:
+        if (size > _ALWAYS_FREE or self.left is not None) and size > (room := self.host_room()):
+            limit = "max_memory leaves" if room == self.left else "the host has room for"
+            raise MemoryError(f"{what} needs {format_size(size)}, but {limit} {format_size(room)}: {remedy}")
+        if self.left is not None:
+            self.left -= size
+
     def claim(self, size: int, what: str, remedy: str) -> None:
         if self.left is not None:
             if size > self.left:

@@ -1,5 +1,6 @@
-"""Distances that the user computed: a dense matrix or a sparse graph, validated and kept on the host."""
+"""Distances that the user computed: a square or condensed matrix, or a sparse graph, validated and kept on the host."""
 
+import math
 import zlib
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from gpuclust.backends.protocol import floats_of
-from gpuclust.data.inputs import Matrix, as_host_floats
+from gpuclust.data.inputs import Matrix, as_host_floats, as_host_numbers
 from gpuclust.data.rows import workspace
 
 _SIDE = 512
@@ -28,12 +29,16 @@ class DenseDistances:
         if (negative := least < -_ROUNDING * largest).any():
             raise ValueError(f"the precomputed X has a negative distance in row {negative.argmax()}")
         self._lopsided = square and self._check_square(_SLOPPINESS * largest)
+        self._blotted = square and self._values.diagonal().any()
 
     def tile(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         tile = self._read(_run(rows), _run(columns))
         if self._lopsided:
             tile = np.minimum(tile, self._read(_run(columns), _run(rows)).T)
-        return np.maximum(tile, 0, dtype=np.float64, order="C")
+        tile = np.maximum(tile, 0, dtype=np.float64, order="C")
+        if self._blotted:
+            tile[rows[:, None] == columns] = 0
+        return tile
 
     def _read(self, rows: np.ndarray | slice, columns: np.ndarray | slice) -> np.ndarray:
         both_listed = isinstance(rows, np.ndarray) and isinstance(columns, np.ndarray)
@@ -53,6 +58,40 @@ class DenseDistances:
                     raise ValueError(f"the precomputed X is not symmetric: [{i}, {j}] and [{j}, {i}] differ")
                 lopsided |= bool(widest)
         return lopsided
+
+
+def is_flat(data: Any) -> bool:
+    """Whether it is a plain list of numbers, and not of rows."""
+    listed = isinstance(data, list | tuple) or (getattr(data, "ndim", 0) == 1 and not sparse.issparse(data))
+    return listed and len(data) > 0 and not np.ndim(next(iter(data)))
+
+
+class CondensedDistances:
+    """The upper triangle, row by row, as SciPy's `pdist` gives it."""
+
+    def __init__(self, data: Any) -> None:
+        self._values = values = as_host_numbers(data, "X")
+        n = (1 + math.isqrt(1 + 8 * len(values))) // 2
+        if n * (n - 1) // 2 != len(values):
+            raise ValueError(f"a condensed X has n(n - 1)/2 entries for some n, but this one has {len(values):,}")
+        self.shape, self._offsets = (n, n), row_offsets(n)
+        largest = values.max()
+        least = -_ROUNDING * largest if np.isfinite(largest) else 0
+        if not (values.min() >= least and np.isfinite(largest)):
+            first = np.argmin(np.isfinite(values) & (values >= least))
+            cause = "a negative distance" if values[first] < 0 else "NaN or infinity"
+            row = np.searchsorted(self._offsets + np.arange(n) + 1, first, "right") - 1
+            raise ValueError(f"the precomputed X has {cause} in row {row}")
+
+    def tile(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        low, high = np.minimum.outer(rows, columns), np.maximum.outer(rows, columns)
+        return np.maximum(self._values[self._offsets[low] + high], 0, dtype=np.float64) * (low != high)
+
+
+def row_offsets(n: int) -> np.ndarray:
+    """In a condensed matrix, entry (i, j) for i < j is at offsets[i] + j."""
+    rows = np.arange(n)
+    return rows * (2 * n - rows - 3) // 2 - 1
 
 
 def as_graph(data: Any, square: bool) -> sparse.csr_array:

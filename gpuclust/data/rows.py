@@ -35,6 +35,12 @@ class Rows:
         backend = self.backend
         return backend.to_host(backend.take(self.block, backend.to_device(np.asarray(indices, np.int64))))
 
+    def subset(self, indices: np.ndarray) -> "Rows":
+        """A short-lived copy of some rows. Their extent is taken to be that of all."""
+        budget = self.budget.scratch()
+        budget.claim(len(indices) * self.block.values[:1].nbytes, "a copy of one cluster's rows", "use float16 rows")
+        return Rows(self.backend, budget, self.block.gather(indices), self.extent, self.unit)
+
     def distances_to(self, centres: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
         """Each row's exact squared distance to its labelled centre, or to the only centre."""
         backend = self.backend

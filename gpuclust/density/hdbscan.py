@@ -9,12 +9,12 @@ from sklearn.utils.validation import check_is_fitted
 from gpuclust.backends.cpu.forest import flatten, unite_pairs
 from gpuclust.data.inputs import Matrix
 from gpuclust.density.condensed_tree import condense, last_levels, outlier_scores, relative_density, select
-from gpuclust.density.spanning_tree import spanning_tree
 from gpuclust.fitting.labels import number_in_order, warn_if_degenerate, without_small
 from gpuclust.fitting.neighbour_estimator import NeighbourEstimator
 from gpuclust.fitting.parameters import require_choice, require_count, require_flag, require_number
 from gpuclust.scans.metric import resolve_metric
 from gpuclust.scans.neighbours import Neighbours
+from gpuclust.scans.spanning_tree import spanning_tree
 
 _BLOCK = 2048
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
 
@@ -37,6 +38,12 @@ def require_choice(name: str, value: Any, *choices: str | None) -> None:
 def require_flag(name: str, value: Any) -> None:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, not {value!r}")
+
+
+def as_random_state(seed: Any) -> np.random.RandomState:
+    return (
+        np.random.RandomState(seed.bit_generator) if isinstance(seed, np.random.Generator) else check_random_state(seed)
+    )
 
 
 def check_features(estimator: BaseEstimator | None, X: Any, values: Any, reset: bool = True) -> None:

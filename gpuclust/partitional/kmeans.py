@@ -7,13 +7,19 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.data.inputs import Matrix, as_host_floats, as_matrix, as_weights
 from gpuclust.data.rows import Rows, Workspace, workspace
 from gpuclust.exceptions import DegenerateClusteringWarning
-from gpuclust.fitting.parameters import check_features, require_choice, require_count, require_number, usable_centres
+from gpuclust.fitting.parameters import (
+    as_random_state,
+    check_features,
+    require_choice,
+    require_count,
+    require_number,
+    usable_centres,
+)
 from gpuclust.partitional.lloyd import Solution, lloyd
 from gpuclust.partitional.local_search import improve_start
 from gpuclust.partitional.seeding import kmeans_plus_plus, random_rows
@@ -108,12 +114,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if k > n:
             raise ValueError(f"n_clusters={k} is more than the rows of X (n_samples={n})")
         weights, weight_unit = (np.ones(n), 1.0) if given is None else summable_weights(given)
-        seed = self.random_state
-        random = (
-            np.random.RandomState(seed.bit_generator)
-            if isinstance(seed, np.random.Generator)
-            else check_random_state(seed)
-        )
+        random = as_random_state(self.random_state)
         check_features(None, X, None)
 
         with workspace(self.device, self.max_memory, matrix) as space, Progress(bool(self.verbose)) as progress:

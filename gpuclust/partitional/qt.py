@@ -11,7 +11,6 @@ one of its members is removed.
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import psutil
 from scipy import sparse
 
 from gpuclust.backends.cpu.jit import greater, helper, kernel
@@ -163,9 +162,8 @@ def quality_threshold(neighbours: sparse.csr_array, progress: Progress) -> tuple
 
 def _neighbourhoods(search: Neighbours, diameter: float) -> sparse.csr_array:
     """The graph of the pairs within `diameter`. A sample tells early whether it can fit."""
-    n, limit, left = search.n, search.metric.limit(diameter), search.budget.left
-    room = min(psutil.virtual_memory().available, np.inf if left is None else left)
-    most = int(min(room // PAIR_BYTES, search.budget.spare() // EDGE_BYTES))
+    n, limit = search.n, search.metric.limit(diameter)
+    most = int(min(search.budget.host_room() // PAIR_BYTES, search.budget.spare() // EDGE_BYTES))
     sample = np.sort(np.random.default_rng(0).choice(n, min(n // 8, SAMPLE_ROWS), replace=False))
     seen = sum(len(pairs.keys) for pairs in search.pair_batches(limit, sample[::2], sample[1::2].copy()))
     expected = int(seen * n * n / 2 / max(len(sample[::2]) * len(sample[1::2]), 1))

@@ -59,12 +59,14 @@ def rows_for_metric(space: Workspace, matrix: Matrix, metric: str) -> Rows:
 
 def distance_matrix(x: Rows, y: Rows, metric: str, p: float = 2.0, narrow: bool = False) -> np.ndarray:
     """The distances from rows prepared by `rows_for_metric`: float32 if `narrow` and float32 can hold them."""
-    formula = FORMULAS[metric]
-    low, high = _FLOAT32_RANGE
-    in_range = all(low <= rows.extent.faintest and rows.extent.columns.max() <= high for rows in (x, y))
-    out = _allocate(x, y, np.float32 if narrow and in_range and p >= 1 else np.float64)
-    x.backend.distances(x.block, y.block, formula, float(p), out)
+    out = _allocate(x, y, np.float32 if narrow and suits_float32(x, p) and suits_float32(y, p) else np.float64)
+    x.backend.distances(x.block, y.block, FORMULAS[metric], float(p), out)
     return out
+
+
+def suits_float32(rows: Rows, p: float) -> bool:
+    low, high = _FLOAT32_RANGE
+    return p >= 1 and low <= rows.extent.faintest and rows.extent.columns.max() <= high
 
 
 def callable_distance_matrix(x: Rows, y: Rows, metric: Callable[[np.ndarray, np.ndarray], float]) -> np.ndarray:

@@ -33,6 +33,11 @@ class LloydState:
         self._centres = self._proposed
         self._labels = self._tracker.assign(self._centres)
 
+    def means(self) -> np.ndarray:
+        """The means of the clusters as they now stand."""
+        self.propose(1.0)
+        return self._backend.to_host(self._proposed)
+
     def centres(self) -> np.ndarray:
         return self._backend.to_host(self._centres)
 

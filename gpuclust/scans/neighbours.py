@@ -13,11 +13,24 @@ from scipy import sparse
 
 from gpuclust.backends.cpu.listed_joins import DenseJoin, DistanceTile, GraphJoin
 from gpuclust.backends.cpu.threads import Workers
-from gpuclust.backends.queries import NOBODY, Density, Goal, Join, Query, blank_query, empty_edges, nearest_query
+from gpuclust.backends.protocol import Kind
+from gpuclust.backends.queries import (
+    NOBODY,
+    Blend,
+    Density,
+    Goal,
+    Join,
+    Query,
+    Ranking,
+    blank_query,
+    empty_edges,
+    nearest_query,
+)
 from gpuclust.data.memory import Budget, check_host_memory
-from gpuclust.data.precomputed import DenseDistances
+from gpuclust.data.precomputed import CondensedDistances, DenseDistances
 from gpuclust.data.rows import Rows
 from gpuclust.progress import Progress
+from gpuclust.scans.distances import suits_float32
 from gpuclust.scans.joins import join_rows, tile_measure
 from gpuclust.scans.metric import Metric
 
@@ -29,6 +42,14 @@ class Pairs(NamedTuple):
     rows: np.ndarray
     columns: np.ndarray
     keys: np.ndarray
+
+
+class Biases(NamedTuple):
+    """One for each row of each set. Results are then ranks, not keys."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    blend: Blend
 
 
 class _Among:
@@ -52,10 +73,20 @@ class Neighbours:
     progress: Progress
     rows: Rows | None  # the first set, unless the distances were precomputed
     measure: Callable[[np.ndarray, np.ndarray], DistanceTile] | None  # dense distances, unless they are a graph
+    workers: Workers
 
     @property
     def n(self) -> int:
         return self.shape[0]
+
+    @property
+    def narrows(self) -> bool:
+        """Whether its distances can be had faster in float32."""
+        rows, metric = self.rows, self.metric
+        return bool(rows and metric.squared and rows.block.kind != Kind.FLOAT64 and suits_float32(rows, metric.p))
+
+    def quietly(self) -> "Neighbours":
+        return replace(self, progress=Progress(False))
 
     def among(self, members: np.ndarray) -> "Neighbours":
         """Scans within some of one set's rows, which ascend. Row numbers become positions in `members`."""
@@ -70,13 +101,13 @@ class Neighbours:
         columns: np.ndarray | None = None,
         limits: float | np.ndarray = np.inf,
         groups: np.ndarray | None = None,
-        floors: np.ndarray | None = None,
+        biases: Biases | None = None,
         stage: str = "nearest neighbours",
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's k nearest columns within its limit, and their keys; -1 and infinity where there are fewer.
 
         `columns` ascend, and ties go to the lowest. Within one set, a row skips its own group, which by
-        default is itself, and no key is under either end's floor.
+        default is itself. Between two, a row's group is a column to skip.
         """
         whole = self.within and rows is None and columns is None
         columns = np.arange(self.shape[1]) if columns is None else columns
@@ -88,13 +119,16 @@ class Neighbours:
         keys = np.empty((len(rows), k))
         keys[:] = np.reshape(limits, (-1, 1))[rows if whole and np.ndim(limits) else slice(None)]
         query = nearest_query(keys, columns)
-        _, found, _, row_floors, column_floors = query.ranking
+        found = query.ranking.ranked
         if self.within:
             query.row_groups[:], query.column_groups[:] = (
                 (rows, columns) if groups is None else (groups[rows], groups[columns])
             )
-        if floors is not None:
-            row_floors[:], column_floors[:] = floors[rows], floors[columns]
+        elif groups is not None:
+            query.row_groups[:] = groups[rows]
+        if biases is not None:
+            chosen = biases.rows[rows], biases.columns[columns], int(biases.blend)
+            query = query._replace(ranking=Ranking(*query.ranking[:3], *chosen))
         self._run(query, rows, columns, stage)
         missing = found == NOBODY
         keys[missing], found[missing] = np.inf, -1
@@ -172,16 +206,20 @@ def neighbours_of(x: Rows, y: Rows | None, metric: Metric, progress: Progress) -
     workers, other = Workers(), x if y is None else y
     with workers.running():
         join, measure = join_rows(x, other, metric, workers), tile_measure(x, other, metric)
-        yield Neighbours(join, (x.n, other.n), y is None, metric, x.budget, progress, x, measure)
+        yield Neighbours(join, (x.n, other.n), y is None, metric, x.budget, progress, x, measure, workers)
 
 
+@contextmanager
 def precomputed_neighbours(
-    distances: DenseDistances | sparse.csr_array, within: bool, budget: Budget, progress: Progress
-) -> Neighbours:
+    distances: DenseDistances | CondensedDistances | sparse.csr_array, within: bool, budget: Budget, progress: Progress
+) -> Iterator[Neighbours]:
     def measure(rows: np.ndarray, columns: np.ndarray) -> DistanceTile:
         return DistanceTile(distances.tile(rows, columns))
 
-    dense = isinstance(distances, DenseDistances)
+    dense = not sparse.issparse(distances)
     join = DenseJoin(measure) if dense else GraphJoin(distances)
-    metric = Metric("precomputed")
-    return Neighbours(join, distances.shape, within, metric, budget, progress, None, measure if dense else None)
+    metric, workers = Metric("precomputed"), Workers()
+    with workers.running():
+        yield Neighbours(
+            join, distances.shape, within, metric, budget, progress, None, measure if dense else None, workers
+        )

@@ -55,6 +55,11 @@ def label_means(
     return backend.to_host(sums.means(backend.to_device(fallback), unit, tolerance=1.0)[0])
 
 
+def rounding_of(means: np.ndarray) -> np.ndarray:
+    """For each mean, a squared distance that its own rounding can put between it and copies of one row."""
+    return 2.0**-102 * np.square(means).sum(axis=1)
+
+
 def mean_variance(rows: Rows) -> float:
     """The variance of a column, averaged over the columns."""
     # Several groups keep threads and atomics apart. Their number depends on the shape alone.

@@ -79,7 +79,7 @@ def test_precomputed_files(file, given):
     [
         ("", "--method kmeans needs -k"),
         ("--eps 1", "--eps does not go with --method kmeans"),
-        ("--method dbscan -k 3", "--n-clusters does not go with --method dbscan"),
+        ("--method dbscan -k 3", "-k does not go with --method dbscan"),
         ("--method dedup", "needs --min-similarity"),
         ("--method qt --p 3", "minkowski only"),
         ("--method dbscan --eps wide", "invalid distance"),

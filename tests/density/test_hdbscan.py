@@ -4,8 +4,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from sklearn import cluster, neighbors
 
 import gpuclust as gc
-from gpuclust.density import spanning_tree
-from gpuclust.scans import neighbours
+from gpuclust.scans import neighbours, spanning_tree
 from tests.density import textbook
 from tests.density.textbook import METRICS, clumps, distances, lattice, options, reachability, same_clusters
 from tests.reference import blobs, rng

@@ -9,16 +9,17 @@ import numpy as np
 import psutil
 
 from gpuclust.backends.cpu import direct, rows
-from gpuclust.backends.cpu.distances import distances
+from gpuclust.backends.cpu.distances import distance_tile, distances
 from gpuclust.backends.cpu.gains import gains
 from gpuclust.backends.cpu.nearest import ScreenedTracker
+from gpuclust.backends.cpu.reductions import reduce_tile
 from gpuclust.backends.cpu.rows import raw_rows, read_cost
 from gpuclust.backends.cpu.scanner import Scanner
 from gpuclust.backends.cpu.screened_join import ScreenedJoin
 from gpuclust.backends.cpu.sums import centroids, move_rows
 from gpuclust.backends.cpu.threads import Workers
 from gpuclust.backends.cpu.weighted import weighted_sums
-from gpuclust.backends.protocol import Block, Extent, FixedPoint, Formula, Frame, Tracker, Weighting
+from gpuclust.backends.protocol import Block, Extent, FixedPoint, Formula, Frame, Reduction, Tracker, Weighting
 
 
 class CpuScreen:
@@ -95,6 +96,13 @@ class CpuBackend:
 
     def distances(self, x: Block, y: Block, formula: Formula, p: float, out: np.ndarray) -> None:
         distances(x, y, formula, p, out, self.workers)
+
+    def reduce_distances(
+        self, x: Block, y: Block, formula: Formula, p: float, precision: np.dtype, reductions: list[Reduction]
+    ) -> list[np.ndarray]:
+        left, right = (self.take(side, np.arange(len(side.values))) for side in (x, y))
+        tile = distance_tile(left, right, formula, p, precision)
+        return [reduce_tile(tile, reduction) for reduction in reductions]
 
     def screen_bytes(self, block: Block) -> int:
         return 24 * len(block.values)

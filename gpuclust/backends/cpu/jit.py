@@ -1,5 +1,6 @@
-"""How loops are compiled, here and in the algorithms' host logic. Those may call helpers of their own file or ours."""
+"""How loops are compiled, here and in the algorithms' host logic. Those may call helpers of their folder or ours."""
 
+import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
@@ -7,10 +8,14 @@ from typing import Any
 
 import numba.extending
 
-# numba checks only a function's own file before reusing cached code, and so misses a changed helper
-# in another file. With this digest in its cache name, any change here gives fresh code.
-_SOURCES = sorted([*Path(__file__).parent.glob("*.py"), *Path(__file__).parents[1].glob("*.py")])
-_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
+
+@functools.cache
+def _digest(folder: Path) -> str:
+    """numba checks only a function's own file before reusing cached code, and so misses a changed helper
+    in another file. With this in its cache name, any change in its folder or in the backend gives fresh code."""
+    here = Path(__file__).parent
+    sources = sorted(path for place in {folder, here, here.parent} for path in place.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
 
 
 def _compiler(**options: Any) -> Callable[[Any], Any]:
@@ -18,7 +23,7 @@ def _compiler(**options: Any) -> Callable[[Any], Any]:
     options = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, **options}
 
     def decorate(function: Any) -> Any:
-        function.__qualname__ += f"_{_DIGEST}"
+        function.__qualname__ += f"_{_digest(Path(function.__code__.co_filename).parent)}"
         try:
             return numba.njit(function, **options)
         except RuntimeError:  # nowhere to keep a cache, as in a read-only container
@@ -34,6 +39,25 @@ inner = _compiler(no_cpython_wrapper=True, fastmath=False)  # the same, but too 
 # For sums whose error bound holds in any order.
 unordered_helper = _compiler(no_cpython_wrapper=True, forceinline=True, fastmath={"reassoc", "contract", "nsz"})
 intrinsic: Callable[[Any], Any] = numba.extending.intrinsic  # its callers omit the first parameter
+
+
+def method(name: str) -> Any:
+    """A function for compiled code, which calls the `helper` of this name on the class of its first argument.
+
+    That is a NamedTuple. Unlike a function passed as an argument, this leaves the caller cacheable.
+    """
+
+    def call(owner: Any, *args: Any) -> Any:
+        raise NotImplementedError("for compiled code only")
+
+    options: Any = {"_nrt": False, "forceinline": True}
+
+    @numba.extending.overload(call, jit_options=options)
+    def choose(owner, *args):  # type: ignore[no-untyped-def]
+        target = getattr(owner.instance_class, name)
+        return lambda owner, *args: target(owner, *args)
+
+    return call
 
 
 @helper

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.cpu import heads
-from gpuclust.backends.cpu.bounds import distance_range, frame_row, least_key, squared_length, squared_reach
-from gpuclust.backends.cpu.jit import greater, helper, kernel
+from gpuclust.backends.cpu.bounds import U, distance_range, frame_row, least_key, squared_length, squared_reach
+from gpuclust.backends.cpu.jit import greater, helper, kernel, lesser
 from gpuclust.backends.cpu.rows import exact_distance, raw_rows, read_row, take
 from gpuclust.backends.cpu.scanner import Scanner
 from gpuclust.backends.cpu.tiles import Columns, Source, Tile, list_survivors, score_tile
 from gpuclust.backends.cpu.visit import NO_LOCKS, given_up, limit_of, matters, record
 from gpuclust.backends.protocol import Block
-from gpuclust.backends.queries import Goal, Query
+from gpuclust.backends.queries import Blend, Goal, Query, Ranking, discounts
 
 _STRIP = 1024
 _FIRST_STRIP = 32  # a ranking starts with no limit, so its first strips are narrow
@@ -31,6 +31,7 @@ class _Strip(NamedTuple):
     first: int  # its first position among the query's columns
     symmetric: bool
     locks: np.ndarray
+    discounts: np.ndarray  # of all the columns
 
 
 class ScreenedJoin:
@@ -43,6 +44,7 @@ class ScreenedJoin:
         scanner, symmetric, ranked = self._scanner, columns is rows, query.goal == Goal.NEAREST
         locks = np.zeros(len(rows), np.int32) if symmetric and ranked else NO_LOCKS
         room: Columns | None = None
+        discounted = discounts(query.ranking, scanner.source.lens.zoom)
         width, review = scanner.d, 8 * _FIRST_STRIP if ranked else 0
         for first, last in _strips(len(columns), _FIRST_STRIP if ranked else _STRIP):
             share = (1 - first / len(columns)) ** (1 + symmetric)  # of the pairs, still to come
@@ -54,13 +56,13 @@ class ScreenedJoin:
                 room = scanner.columns(last - first, width)
             scanner.fill(room, self._values(columns[first:last], room.points))
             top = first if symmetric else 0
-            strip = _Strip(room, first, symmetric, locks)
+            strip = _Strip(room, first, symmetric, locks, discounted)
             scanner.scan(partial(self._task, query, rows, top, strip), room, len(rows) - top)
             if query.goal == Goal.PAIRS and query.edges.found[0] > len(query.edges.keys):
                 return
 
     def _task(self, query: Query, rows: np.ndarray, top: int, strip: _Strip, start: int, stop: int, tile: Tile) -> None:
-        reaches = np.empty((2, len(strip.columns.points)), np.float32)
+        reaches = np.empty((3, len(strip.columns.points)), np.float32)
         _visit_strip(query, self._scanner.source, rows, top + start, top + stop, strip, tile, reaches)
 
     def _values(self, members: np.ndarray, out: np.ndarray) -> np.ndarray:
@@ -70,10 +72,17 @@ class ScreenedJoin:
     def _width(self, query: Query, rows: np.ndarray, columns: np.ndarray, pairs: float) -> int:
         scanner, sample = self._scanner, columns[heads.spread(len(columns), _PROBE_COLUMNS)]
         probed = heads.spread(len(rows), heads.PROBE_ROWS)
-        limits = query.ranking.keys[probed, -1] if query.goal == Goal.NEAREST else np.full(len(probed), query.limit)
+        limits = _usual_keys(query.ranking, probed) if query.goal == Goal.NEAREST else np.full(len(probed), query.limit)
         reach = np.minimum(np.sqrt(limits), 2.0**60 / scanner.source.lens.zoom) * scanner.source.lens.zoom
         points = self._values(sample, np.empty((len(sample), scanner.d)))
         return scanner.choose_width(points, lambda *_: reach**2, pairs / scanner.n / len(points), rows[probed])
+
+
+def _usual_keys(ranking: Ranking, rows: np.ndarray) -> np.ndarray:
+    worst, biases = ranking.keys[rows, -1], ranking.row_biases[rows] + ranking.column_biases.mean()
+    if ranking.blend == Blend.FLOOR:
+        return worst
+    return np.maximum(worst - biases, 0) if ranking.blend == Blend.SUM else worst * biases
 
 
 def _strips(count: int, narrowest: int) -> Iterator[tuple[int, int]]:
@@ -90,7 +99,8 @@ def _visit_strip(
 ) -> None:
     columns, first, lens = strip.columns, strip.first, source.lens
     count, mirrored = len(columns.points), len(strip.locks) > 0
-    squares, reaches = space[0], space[1]
+    squares, reaches, rates = space[0], space[1], space[2]
+    blended, discounted = query.ranking.blend != Blend.FLOOR, strip.discounts[first : first + count]
     for c in range(count if mirrored else 0):
         squares[c] = squared_length(columns.framed[c])
     for top in range(start, stop, len(tile.scores)):
@@ -98,12 +108,20 @@ def _visit_strip(
         score_tile(source, members, columns, count, tile)
         for c in range(count if mirrored else 0):
             reaches[c] = squared_reach(limit_of(query, first + c), squares[c], lens)
+            rates[c] = _rate(query.ranking, first + c, lens.zoom)
         for t in range(len(members)):
             if given_up(query):
                 return
             i, scores, square = top + t, tile.scores[t], source.squares[members[t]]
             reach = squared_reach(limit_of(query, i), square, lens)
-            if mirrored:  # a column with a longer reach than the row's gets the difference as a head start
+            if blended:  # each pair has its own reach, and its score makes up the difference from the row's
+                rate, level = _rate(query.ranking, i, lens.zoom), reach * np.float32(1 - 16 * U)
+                for c in range(count if mirrored else 0):
+                    own, theirs = reach - rate * discounted[c], reaches[c] - rates[c] * strip.discounts[i]
+                    scores[c] += level - greater(own, theirs)
+                for c in range(0 if mirrored else count):
+                    scores[c] += rate * discounted[c]
+            elif mirrored:  # a column with a longer reach than the row's gets the difference as a head start
                 for c in range(count):
                     scores[c] -= greater(reaches[c] - reach, np.float32(0))
             elif query.goal != Goal.PAIRS:
@@ -114,6 +132,12 @@ def _visit_strip(
             found = list_survivors(tile, t, columns, count, np.float32(reach - square * (1 - columns.slack)))[0]
             if found:
                 _recheck(query, source, members[t], i, strip, tile, found)
+
+
+@helper
+def _rate(ranking: Ranking, i: int, zoom: float) -> np.float32:
+    """See `discounts`."""
+    return np.float32(lesser(ranking.keys[i, -1] * zoom * zoom, 2.0**120) if ranking.blend == Blend.SHARE else 1.0)
 
 
 @helper

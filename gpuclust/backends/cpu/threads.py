@@ -3,8 +3,8 @@
 import functools
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the controller loo
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
+Job = TypeVar("Job")
 
 # Work is counted in multiply-adds at BLAS speed.
 LEAST_TASK = 1 << 23  # under about 0.2 ms, waking a thread costs more than it saves
@@ -69,6 +70,19 @@ class Workers:
     def running(self) -> Iterator[None]:
         with _LOAN.hold() as self.count, ThreadPoolExecutor(self.count, "gpuclust") as self._pool:
             yield
+
+    def in_order(self, task: Callable[[Job], T], jobs: Iterable[Job], threads: int) -> Iterator[tuple[Job, T]]:
+        """Each job with its result. With several threads, a few jobs run ahead of the caller."""
+        if threads == 1:
+            yield from ((job, task(job)) for job in jobs)
+            return
+        started: deque[tuple[Job, Future[T]]] = deque()
+        for job in jobs:
+            started.append((job, self._pool.submit(task, job)))
+            if len(started) > 2 * threads:
+                job, future = started.popleft()
+                yield job, future.result()
+        yield from ((job, future.result()) for job, future in started)
 
     def over_ranges(self, task: Callable[[int, int], T], n: int, work_each: float) -> list[T]:
         """The results of task(start, stop) over ranges that cover 0..n, in no fixed order."""

@@ -11,11 +11,11 @@ import numpy as np
 
 from gpuclust.backends.cpu.distances import minkowski
 from gpuclust.backends.cpu.heads import spread
-from gpuclust.backends.cpu.jit import greater, helper, kernel, lesser
+from gpuclust.backends.cpu.jit import helper, kernel, lesser
 from gpuclust.backends.cpu.kdtree import LEAF, Tree, build_tree, lowest_members
 from gpuclust.backends.cpu.simd import lowest_bit, vector_max
 from gpuclust.backends.cpu.threads import Workers
-from gpuclust.backends.cpu.visit import NO_LOCKS, could_rank, given_up, group_of, limit_of, matters, record
+from gpuclust.backends.cpu.visit import NO_LOCKS, could_rank, given_up, group_of, least_rank, limit_of, matters, record
 from gpuclust.backends.protocol import Formula
 from gpuclust.backends.queries import NOBODY, Goal, Query, nearest_query
 
@@ -139,20 +139,20 @@ def _walk_rows(
     keys: np.ndarray,
 ) -> None:
     """`nodes` and `bounds` are the stack, and `keys` is room for one leaf."""
-    first_leaf, ranked = len(walk.lowest) // 2, query.goal == Goal.NEAREST
+    first_leaf, ranked, ranking = len(walk.lowest) // 2, query.goal == Goal.NEAREST, query.ranking
     for place in places:
         if given_up(query):
             return
         i = walkers[place]
-        value, floor = values[rows[i]], query.ranking.row_floors[i] if ranked else 0.0
+        value = values[rows[i]]
         end = place if walk.once else len(walk.positions)
-        nodes[0], bounds[0], depth = 1, floor, np.int64(end > 0)
+        nodes[0], bounds[0], depth = 1, 0.0, np.int64(end > 0)
         while depth:
             depth -= 1
             node, bound = nodes[depth], bounds[depth]
             if walk.lowest[node] == NOBODY:
                 continue
-            if ranked and not could_rank(query.ranking, i, walk.lowest[node], greater(bound, floor), walk.locks):
+            if ranked and not could_rank(ranking, i, walk.lowest[node], least_rank(ranking, i, bound), walk.locks):
                 continue
             if query.goal == Goal.LINKS and walk.spokesman[node] == _MIXED:
                 _survey(query, walk, node)

@@ -10,7 +10,7 @@ from gpuclust.backends.cpu import atomics
 from gpuclust.backends.cpu.forest import find, unite
 from gpuclust.backends.cpu.jit import greater, helper, inner
 from gpuclust.backends.cpu.simd import fixed_shift
-from gpuclust.backends.queries import Edges, Goal, Query, Ranking
+from gpuclust.backends.queries import MOST_SHARE, Blend, Edges, Goal, Query, Ranking
 
 _LEAP = 16  # a long ranking makes room this many places at a time
 _shift_up = fixed_shift(_LEAP)
@@ -20,7 +20,19 @@ NO_LOCKS = np.empty(0, np.int32)
 @helper
 def limit_of(query: Query, i: int) -> float:
     """The greatest key that can still matter to row i."""
-    return query.ranking.keys[i, -1] if query.goal == Goal.NEAREST else query.limit
+    if query.goal != Goal.NEAREST:
+        return query.limit
+    worst, bias, blend = query.ranking.keys[i, -1], query.ranking.row_biases[i], query.ranking.blend
+    if blend == Blend.FLOOR:
+        return worst
+    worst *= 1 + 1e-15  # for the blend's roundings
+    return greater(worst - bias, 0.0) if blend == Blend.SUM else worst * (bias + MOST_SHARE)
+
+
+@helper
+def least_rank(ranking: Ranking, i: int, key: float) -> float:
+    """The least rank that any column at this key can have."""
+    return _blended(ranking.blend, key, ranking.row_biases[i], MOST_SHARE if ranking.blend == Blend.SHARE else 0.0)
 
 
 @helper
@@ -73,7 +85,14 @@ def could_rank(ranking: Ranking, i: int, j: int, rank: float, locks: np.ndarray)
 
 @helper
 def _raised(ranking: Ranking, i: int, j: int, key: float) -> float:
-    return greater(key, greater(ranking.row_floors[i], ranking.column_floors[j]))
+    return _blended(ranking.blend, key, ranking.row_biases[i], ranking.column_biases[j])
+
+
+@helper
+def _blended(blend: int, key: float, a: float, b: float) -> float:
+    if blend == Blend.FLOOR:
+        return greater(key, greater(a, b))
+    return key + (a + b) if blend == Blend.SUM else key / (a + b)
 
 
 @helper

@@ -13,7 +13,18 @@ from gpuclust.backends.cuda.screen import CodedRows, CudaScreen, screen_bytes
 from gpuclust.backends.cuda.selfcheck import check_join, check_screen
 from gpuclust.backends.cuda.sources import C_TYPES
 from gpuclust.backends.cuda.transfer import TRANSFER_BYTES, upload
-from gpuclust.backends.protocol import Array, Block, Extent, FixedPoint, Formula, Frame, Kind, Weighting
+from gpuclust.backends.protocol import (
+    Array,
+    Block,
+    Extent,
+    FixedPoint,
+    Fold,
+    Formula,
+    Frame,
+    Kind,
+    Reduction,
+    Weighting,
+)
 
 _BUSY_THREADS = 1 << 18  # enough to fill any card
 _DISTANCE_TILE, _DISTANCE_THREADS = 64, 256  # as in distances.cu
@@ -73,6 +84,15 @@ class CudaBackend:
         for start in range(0, len(out), step):
             _distances(x.slice(start, start + step), y, formula, p, out.dtype).get(out=out[start : start + step])
 
+    def reduce_distances(
+        self, x: Block, y: Block, formula: Formula, p: float, precision: np.dtype, reductions: list[Reduction]
+    ) -> list[np.ndarray]:
+        tile, results = _distances(x, y, formula, p, precision), []
+        for fold, rows, columns in reductions:
+            folded = _fold_runs(_fold_runs(tile, 0, rows, fold), 1, columns, fold)
+            results.append(folded.get().astype(np.float64, copy=False))
+        return results
+
     def screen_bytes(self, block: Block) -> int:
         return screen_bytes(*block.values.shape)
 
@@ -126,6 +146,17 @@ class CudaBackend:
             "centroids", k * WARP, sums, k, d, *fixed, previous, int(unit), float(tolerance), centres, status
         )
         return centres, status
+
+
+def _fold_runs(tile: Array, axis: int, starts: np.ndarray, fold: Fold) -> Array:
+    (n, m), runs = tile.shape, len(starts) - 1
+    if runs == tile.shape[axis]:
+        return tile
+    out = cupy.empty((n, runs) if axis else (runs, m), np.float64)
+    kernels = Kernels("reduce.cu", Kind.FLOAT64 if tile.dtype == np.float64 else Kind.FLOAT32)
+    layout = (n, m, 1) if axis else (1, n, m)
+    kernels.launch("fold_runs", out.shape[0] * out.shape[1], tile, *layout, upload(starts), runs, int(fold), out)
+    return out
 
 
 def _distances(x: Block, y: Block, formula: Formula, p: float, dtype: np.dtype) -> Array:

@@ -11,7 +11,7 @@ from gpuclust.backends.cuda.screen import TILE, CodedRows
 from gpuclust.backends.cuda.sources import C_TYPES
 from gpuclust.backends.cuda.transfer import upload
 from gpuclust.backends.protocol import Array, Block
-from gpuclust.backends.queries import Goal, Query
+from gpuclust.backends.queries import Goal, Query, discounts
 
 ROWS_A_LAUNCH = 2048 * TILE  # several waves of blocks on any card, between chances for the progress bar and Ctrl-C
 
@@ -28,7 +28,9 @@ class CudaJoin:
         triangular = columns is rows and query.goal != Goal.NEAREST  # a ranking is kept by its row's thread alone
         row_numbers = upload(rows)
         column_numbers = row_numbers if columns is rows else upload(columns)
-        codes, terms = self._quantise(column_numbers)
+        ranked = query.goal == Goal.NEAREST
+        discounted = upload(discounts(query.ranking, x.zoom)) if ranked else cupy.full(len(columns), 0, np.float32)
+        codes, terms = self._quantise(column_numbers, discounted)
         ends, keys = (
             cupy.empty((len(query.edges.keys) + 1, 2), np.int32),
             cupy.empty(len(query.edges.keys) + 1, np.float64),
@@ -51,12 +53,12 @@ class CudaJoin:
         for result, host in results:
             result.get(out=host)
 
-    def _quantise(self, members: Array) -> tuple[Array, Array]:
+    def _quantise(self, members: Array, discounted: Array) -> tuple[Array, Array]:
         x, y, padded = self._x, self._y, len(members) + -len(members) % TILE
         codes, terms = cupy.empty((padded, x.pitch), np.int8), cupy.empty((padded, 4), np.float32)
         Kernels("quantise.cu", y.kind).launch(
-            "quantise_columns", padded * WARP, y.values, y.scale, members, len(members), padded, x.d, x.origin, x.zoom,
-            x.pitch, codes, terms,
+            "quantise_columns", padded * WARP, y.values, y.scale, members, discounted, len(members), padded, x.d,
+            x.origin, x.zoom, x.pitch, codes, terms,
         )  # fmt: skip
         return codes, terms
 
@@ -71,6 +73,6 @@ def _kernel_for(
         parent, weights, lacking = map(upload, (query.row_groups, *query.density))
         results = [(parent, query.row_groups), (lacking, query.density.lacking)]
         return "count_and_link", (*collecting, parent, weights, lacking), results
-    arrays = list(map(upload, (query.row_groups, query.column_groups, *query.ranking)))
+    arrays = list(map(upload, (query.row_groups, query.column_groups, *query.ranking[:-1])))
     results = [(arrays[2], query.ranking.keys), (arrays[3], query.ranking.ranked)]
-    return "rank_nearest", (*arrays, query.ranking.keys.shape[1]), results
+    return "rank_nearest", (*arrays, query.ranking.blend, query.ranking.keys.shape[1]), results

@@ -12,8 +12,9 @@ import numpy as np
 
 from gpuclust.backends.cpu.forest import flatten, unite_pairs
 from gpuclust.backends.cpu.jit import kernel
+from gpuclust.backends.queries import Blend
 from gpuclust.scans.copies import first_copies
-from gpuclust.scans.neighbours import Neighbours
+from gpuclust.scans.neighbours import Biases, Neighbours
 
 MOST_LISTED = 24
 _SCOUT_EVERY = 32
@@ -49,6 +50,7 @@ def _boruvka(search: Neighbours, min_samples: int, alpha: float) -> tuple[np.nda
     floors = np.maximum(keys[:, -1], cores)
     np.maximum(keys, cores[:, None], out=keys)
     np.maximum(keys, cores[others], out=keys)
+    raised = Biases(cores, cores, Blend.FLOOR)
     found, found_keys = np.full((n, 1), -1, np.int32), np.full((n, 1), np.inf)  # each row's latest scan
 
     parent, everyone = np.arange(n, dtype=np.int32), np.arange(n)
@@ -66,7 +68,9 @@ def _boruvka(search: Neighbours, min_samples: int, alpha: float) -> tuple[np.nda
                 continue
             bounds = lightest.keys[parent[rows]]
             stage = f"spanning tree, {n - count:,} parts"
-            found[rows], found_keys[rows] = search.nearest(1, rows, None, np.nextafter(bounds, 0), parent, cores, stage)
+            found[rows], found_keys[rows] = search.nearest(
+                1, rows, None, np.nextafter(bounds, 0), parent, raised, stage
+            )
             floors[rows] = np.minimum(found_keys[rows, 0], bounds)
             _offer(rows, found, found_keys, parent, lightest)
         lightest.keys[resting] = np.inf

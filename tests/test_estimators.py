@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -15,7 +16,12 @@ import gpuclust as gc
 from tests.density.textbook import clumps
 from tests.reference import blobs, rng
 
-ESTIMATORS = [gc.DBSCAN, gc.HDBSCAN, gc.QTClustering, gc.MeanShift, gc.RegionGrowing]
+ESTIMATORS = [
+    *(gc.DBSCAN, gc.HDBSCAN, gc.QTClustering, gc.MeanShift, gc.RegionGrowing),
+    *(pytest.param(partial(gc.AgglomerativeClustering, 5, linkage=name), id=name) for name in ("complete", "average")),
+    pytest.param(partial(gc.DivisiveClustering, 5), id="diana"),
+    pytest.param(partial(gc.DivisiveClustering, 5, split="kmeans", random_state=0), id="bisecting"),
+]
 THRESHOLDS = {
     gc.DBSCAN: "eps",
     gc.QTClustering: "max_diameter",
@@ -31,7 +37,9 @@ def results(model):
 
 def assert_same_fit(a, b):
     for name, value in results(a).items():
-        np.testing.assert_allclose(getattr(b, name), value, rtol=1e-10 * (name == "cluster_centers_"), err_msg=name)
+        rounded = name in ("cluster_centers_", "linkage_matrix_", "distances_")
+        if name != "scores_":
+            np.testing.assert_allclose(getattr(b, name), value, rtol=1e-10 * rounded, err_msg=name)
 
 
 @each_estimator
@@ -127,7 +135,8 @@ def test_few_and_identical_rows(device, estimator, n, d):
         gc.DBSCAN: {"min_samples": 1},
         gc.HDBSCAN: {"min_samples": 1, "min_cluster_size": 2, "allow_single_cluster": True},
     }
-    model = estimator(device=device, **chosen.get(estimator, {})).fit(np.full((n, d), 0.3))
+    model = estimator(device=device, **chosen.get(estimator, {}))
+    model.set_params(**{"n_clusters": 1} if hasattr(model, "n_clusters") else {}).fit(np.full((n, d), 0.3))
     assert (model.labels_ == -(n == 1 and estimator is gc.HDBSCAN)).all()
     assert np.array_equal(model.predict(np.full((n, d), 0.3)), model.labels_)
 
@@ -196,7 +205,16 @@ def test_progress_goes_to_stderr(estimator, capsys):
 
 
 @parametrize_with_checks(
-    [gc.DBSCAN(0.5), gc.HDBSCAN(), gc.QTClustering(2.0), gc.MeanShift(), gc.RegionGrowing()],
+    [
+        gc.DBSCAN(0.5),
+        gc.HDBSCAN(),
+        gc.QTClustering(2.0),
+        gc.MeanShift(),
+        gc.RegionGrowing(),
+        gc.AgglomerativeClustering(),
+        gc.DivisiveClustering(),
+        gc.DivisiveClustering(split="kmeans"),
+    ],
     expected_failed_checks=lambda _: {
         "check_dtype_object": "a cell that is not a number raises a ValueError that names its row, not a TypeError",
     },

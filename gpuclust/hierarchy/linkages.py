@@ -1,0 +1,96 @@
+"""Agglomerative linkage: which engine and space serve each method, and the public function."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust.data.precomputed import is_flat
+from gpuclust.fitting.parameters import require_choice
+from gpuclust.hierarchy.centroids import merge_centroids
+from gpuclust.hierarchy.chain import merge_by_chain
+from gpuclust.hierarchy.greedy import merge_greedily
+from gpuclust.hierarchy.matrix import claim_matrix, matrix_space, row_distances
+from gpuclust.hierarchy.merges import Rule, no_merges
+from gpuclust.hierarchy.rounds import merge_in_rounds
+from gpuclust.hierarchy.tree import by_height, linkage_matrix
+from gpuclust.scans.metric import Metric, resolve_metric
+from gpuclust.scans.neighbours import Neighbours
+from gpuclust.scans.opening import as_source, open_scans
+from gpuclust.scans.spanning_tree import spanning_tree
+
+METHODS = ("single", "complete", "average", "centroid", "medoid", "ward")
+SMALL_MATRIX = 500  # rows whose matrix takes less time than a round
+
+
+def check_method(name: str, method: Any, metric: Metric) -> None:
+    require_choice(name, method, *METHODS)
+    if method in ("ward", "centroid") and metric.name not in ("euclidean", "precomputed"):
+        raise ValueError(
+            f"{method} linkage needs metric='euclidean', as it works with means. "
+            "Use average linkage, or for cosine, scale the rows to length one"
+        )
+
+
+def agglomerate(search: Neighbours, method: str) -> np.ndarray:
+    """The linkage matrix."""
+    if search.n == 1:
+        return np.empty((0, 4))
+    if method == "single":
+        return linkage_matrix(*spanning_tree(search, 1))
+    rule = Rule[method.upper()]
+    small = search.n <= SMALL_MATRIX and search.budget.left is None and rule in (Rule.COMPLETE, Rule.AVERAGE)
+    if rule == Rule.MEDOID or not search.metric.squared or small:
+        merges = _merge_matrix(search, rule)
+    else:
+        merges = merge_centroids(search) if rule == Rule.CENTROID else merge_in_rounds(search, rule)
+    return linkage_matrix(*(merges if rule >= Rule.CENTROID else by_height(*merges)))
+
+
+def _merge_matrix(search: Neighbours, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
+    n, squared = search.n, rule in (Rule.WARD, Rule.CENTROID)
+    remedy = "use single linkage, or any but medoid on rows with a euclidean or cosine metric"
+    claim_matrix(search.budget, n, f"{rule.name.lower()} linkage", remedy)
+    keys, merges = row_distances(search), no_merges(np.ones(n))
+    space = matrix_space(np.square(keys, out=keys) if squared else keys, n, rule)
+    (merge_greedily if rule >= Rule.CENTROID else merge_by_chain)(space, merges, search.progress.shares("merging"))
+    return merges.ends, np.sqrt(np.maximum(merges.keys, 0)) if squared else merges.keys
+
+
+def linkage(
+    X: Any,
+    method: str = "single",
+    metric: Any = "euclidean",
+    *,
+    metric_params: dict[str, Any] | None = None,
+    device: str = "auto",
+    max_memory: float | str | None = None,
+    verbose: bool | int = False,
+) -> np.ndarray:
+    """The agglomerative tree of X's rows, as SciPy's `linkage` gives it.
+
+    Parameters
+    ----------
+    X : array of shape (n, d)
+        Or distances: a condensed vector, or with metric="precomputed" a square matrix.
+    method : "single", "complete", "average", "centroid", "medoid" or "ward"
+    metric : str or callable
+        Any that `pairwise_distances` takes. "centroid" and "ward" need Euclidean distances.
+    metric_params : dict, optional
+        Keyword arguments for a callable metric, or ``{"p": ...}`` for "minkowski".
+    device, max_memory, verbose
+        As for `KMeans`.
+
+    Returns
+    -------
+    float64 array of shape (n - 1, 4): the two nodes of each merge, its height and its size.
+
+    Examples
+    --------
+    >>> from gpuclust import linkage
+    >>> linkage([[0], [1], [5]], "average").tolist()
+    [[0.0, 1.0, 1.0, 2.0], [2.0, 3.0, 4.5, 3.0]]
+    """
+    resolved = Metric("precomputed") if is_flat(X) else resolve_metric(metric, metric_params)
+    check_method("method", method, resolved)
+    with open_scans(as_source(X, resolved), resolved, device, max_memory, verbose) as search:
+        return agglomerate(search, method)

@@ -1,0 +1,1 @@
+"""Exact indices of how good a clustering is. Rows with a negative label are noise, and are ignored."""
