@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy.cluster.hierarchy import leaves_list
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import euclidean_distances
+from sklearn.preprocessing import normalize
 
 
 def random_start(X, k):
@@ -52,3 +54,22 @@ def assert_spanning_tree(model, X, checked=25):
     distances, k = distances_from(X, ends.T.ravel()), (model.min_samples or model.min_cluster_size) - 1
     cores = np.partition(distances, k)[:, k].reshape(2, -1).max(axis=0)
     np.testing.assert_allclose(levels, np.maximum(cores, distances[np.arange(len(ends)), ends[:, 1]]), atol=1e-6)
+
+
+def assert_heights(Z, X, method, checked=20):
+    """A sample of the merges of Ward or cosine average linkage, the last included, stand at their parts' distance."""
+    order, n = leaves_list(Z), len(X)
+    sizes, places = np.append(np.ones(n, int), Z[:, 3].astype(int)), np.argsort(order)
+
+    def mean(node):
+        leftmost = node
+        while leftmost >= n:
+            leftmost = int(Z[leftmost - n, 0])
+        blocks = np.array_split(order[places[leftmost] :][: sizes[node]], -(-sizes[node] // 20_000))
+        rows = (X[block].astype(float) for block in blocks)
+        return sum((some if method == "ward" else normalize(some)).sum(axis=0) for some in rows) / sizes[node]
+
+    for a, b, height, size in Z[spaced(n - 1, checked)]:
+        (left, right), weight = map(mean, (int(a), int(b))), 2 * sizes[int(a)] * sizes[int(b)] / size
+        expected = np.sqrt(weight) * np.linalg.norm(left - right) if method == "ward" else 1 - left @ right
+        assert height == pytest.approx(expected, rel=1e-9, abs=1e-12)

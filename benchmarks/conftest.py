@@ -47,6 +47,23 @@ def real(toy):
 
 
 @pytest.fixture
+def rows(real, toy):
+    """rows(source, n) gives a title, and n rows of "WordNet", "Fashion", "noise", "2-d" or "5-d"."""
+
+    def load(source, n):
+        n = min(n, 600) if toy else n
+        if source == "noise":
+            X = np.random.default_rng(0).standard_normal((n, 128), dtype=np.float32)
+        elif source.endswith("-d"):
+            X = datasets.projection_like(n, int(source[:-2]))
+        else:
+            X = datasets.sample(real(source.lower()), n)
+        return f"{source}, {len(X):,} rows", X
+
+    return load
+
+
+@pytest.fixture
 def command_line(tmp_path):
     """command_line(X, options) gives a function that runs `gpuclust cluster` on the CPU, and returns the labels."""
 

@@ -11,28 +11,10 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors, kneighbors_graph
 
 import gpuclust as gc
-from benchmarks import datasets
 from benchmarks.answers import assert_dbscan, assert_spanning_tree, distances_from, neighbour_distance, spaced
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpuclust.DegenerateClusteringWarning")
 NEAR_DUPLICATE = 0.45  # between unit rows, a cosine similarity of 0.9
-
-
-@pytest.fixture
-def rows(real, toy):
-    """rows(source, n) gives a title, and n rows of "WordNet", "Fashion", "noise", "2-d" or "5-d"."""
-
-    def load(source, n):
-        n = min(n, 600) if toy else n
-        if source == "noise":
-            X = np.random.default_rng(0).standard_normal((n, 128), dtype=np.float32)
-        elif source.endswith("-d"):
-            X = datasets.projection_like(n, int(source[:-2]))
-        else:
-            X = datasets.sample(real(source.lower()), n)
-        return f"{source}, {len(X):,} rows", X
-
-    return load
 
 
 @pytest.mark.parametrize(

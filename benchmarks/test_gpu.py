@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import time
 
 import numpy as np
 import pytest
@@ -9,7 +10,14 @@ from sklearn.metrics import adjusted_rand_score
 
 import gpuclust as gc
 from benchmarks import datasets
-from benchmarks.answers import assert_dbscan, assert_exact, assert_spanning_tree, neighbour_distance, random_start
+from benchmarks.answers import (
+    assert_dbscan,
+    assert_exact,
+    assert_heights,
+    assert_spanning_tree,
+    neighbour_distance,
+    random_start,
+)
 from gpuclust.backends.selection import gpu_problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpuclust.DegenerateClusteringWarning")
@@ -102,18 +110,44 @@ def test_hdbscan(race, report, cupy, toy, n):
     report_agreement(report, work, model.labels_, results)
 
 
-THRESHOLD_METHODS = {
+@pytest.mark.parametrize(("method", "metric"), [("ward", "euclidean"), ("average", "cosine")])
+def test_linkage(report, cupy, toy, method, metric):
+    """It runs once, after a small one to compile the kernels."""
+    X = generated(*((100, 24) if toy else (1_000_000, 384)))
+    rows = cupy.asarray(X)
+    gc.linkage(rows[:5000], method, metric)
+    started = time.perf_counter()
+    Z = gc.linkage(rows, method, metric)
+    seconds = time.perf_counter() - started
+    report(
+        f"{method} linkage, {metric}, {len(X):,} x {X.shape[1]}",
+        f"{seconds:.3g} s",
+        "no peer",
+        "",
+        "15 s",
+        seconds <= 15,
+    )
+    assert_heights(Z, X, method)
+
+
+OTHER_METHODS = {
     "QT": lambda X, device: gc.QTClustering(0.6, metric="cosine", device=device).fit_predict(X),
     "deduplicate": lambda X, device: gc.deduplicate(X, 0.4, device=device),
     "region growing": lambda X, device: gc.RegionGrowing(1.0, device=device).fit_predict(X),
+    "complete linkage": lambda X, device: gc.linkage(X, "complete", device=device)[:, :2],
+    "bisecting": lambda X, device: gc.DivisiveClustering(16, split="kmeans", random_state=0, device=device).fit_predict(
+        X
+    ),
     "mean shift": lambda X, device: gc.MeanShift(1.1, device=device).fit_predict(X),
 }
 
 
-@pytest.mark.parametrize("method", THRESHOLD_METHODS)
-def test_a_threshold_method_equals_the_cpus(race, cupy, toy, method):
-    X = generated(*((100, 24) if toy else (1_000_000, 384)))[: 5000 if method == "mean shift" else 25_000]
-    rows, run = cupy.asarray(X), THRESHOLD_METHODS[method]
+@pytest.mark.parametrize("method", OTHER_METHODS)
+def test_another_method_equals_the_cpus(race, cupy, toy, method):
+    X = generated(*((100, 24) if toy else (1_000_000, 384)))[
+        : 5000 if method in ("mean shift", "complete linkage") else 25_000
+    ]
+    rows, run = cupy.asarray(X), OTHER_METHODS[method]
     labels, results = race(
         f"{method}, {len(X):,} x {X.shape[1]}",
         lambda: run(rows, "cuda"),

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from glob import glob
 
 import pytest
 
@@ -21,7 +22,7 @@ def test_a_rehearsal_runs_every_step_and_reports_a_failure(emulator_ready, tmp_p
     results = (tmp_path / "results.md").read_text()
     for row in ("doctor | passed", "tests | passed", "benchmarks | passed", "memcheck | passed", "racecheck | FAILED"):
         assert row in results
-    for work in ("100 x 24, k=2, 20 iterations", "| DBSCAN, 100 x 24", "| HDBSCAN, 100 x 24", "| QT, 100 x 24"):
+    for work in ("100 x 24, k=2, 20 iterations", "| DBSCAN, 100 x 24", "| HDBSCAN, 100 x 24", "| ward linkage"):
         assert work in results
 
 
@@ -41,8 +42,14 @@ def test_no_gpu_is_not_a_pass(monkeypatch):
 
 
 def test_the_cpu_benchmarks_run_at_toy_size(pytestconfig):
-    chosen = "lloyd or default_fit or pairwise or (test_dbscan and 60000) or (test_hdbscan and 300) or test_qt"
-    command = [*gpu_check.PYTEST, "benchmarks/test_cpu.py", "benchmarks/test_cpu_density.py", "--toy", "-k", chosen]
+    chosen = "lloyd or default_fit or pairwise or (test_dbscan and 60000) or (test_hdbscan and 300) or test_qt or (test_linkage and 20000 and WordNet) or test_bisecting"
+    command = [
+        *gpu_check.PYTEST,
+        *sorted(glob("benchmarks/test_cpu*.py", root_dir=pytestconfig.rootpath)),
+        "--toy",
+        "-k",
+        chosen,
+    ]
     done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
     assert "| WordNet, k=32, 20 iterations |" in done.stdout

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,8 +36,10 @@ class Rows:
         return backend.to_host(backend.take(self.block, backend.to_device(np.asarray(indices, np.int64))))
 
     def subset(self, indices: np.ndarray) -> "Rows":
-        """A short-lived copy of some rows. Their extent is taken to be that of all."""
+        """Some rows, which ascend, for a short time. Their extent is taken to be that of all."""
         budget = self.budget.scratch()
+        if len(indices) == self.n:
+            return replace(self, budget=budget)
         budget.claim(len(indices) * self.block.values[:1].nbytes, "a copy of one cluster's rows", "use float16 rows")
         return Rows(self.backend, budget, self.block.gather(indices), self.extent, self.unit)
 

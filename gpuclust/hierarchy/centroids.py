@@ -170,15 +170,25 @@ def _code_all(points: np.ndarray, coded: _Coded) -> None:
         _code(points[at], coded, at)
 
 
+@helper
+def _add_product(total: np.int32, a: int, b: int) -> np.int32:
+    """The casts keep it to 32 bits, which vectorises twice as wide."""
+    return np.int32(total + np.int32(np.int32(a) * np.int32(b)))
+
+
 @inner
 def _bound_all(point: np.ndarray, coded: _Coded, bounds: np.ndarray) -> None:
     query, (steps, lengths, errors) = coded.query, coded.terms
     step, length, error = _quantise(point, float(min(2**15 - 1, (2**31 - 1) // 127 // len(point))), query)
-    for at in range(len(bounds)):
-        codes, dot = coded.codes[at], np.int32(0)
-        for c in range(len(query)):
-            dot = np.int32(dot + np.int32(np.int32(codes[c]) * np.int32(query[c])))
-        bounds[at] = dot
+    last = len(bounds) - 1
+    for at in range(0, len(bounds), 4):  # four points share each load of the query
+        a, b, c, d = at, min(at + 1, last), min(at + 2, last), min(at + 3, last)
+        w, x, y, z = coded.codes[a], coded.codes[b], coded.codes[c], coded.codes[d]
+        dot_w = dot_x = dot_y = dot_z = np.int32(0)
+        for j in range(len(query)):
+            dot_w, dot_x = _add_product(dot_w, w[j], query[j]), _add_product(dot_x, x[j], query[j])
+            dot_y, dot_z = _add_product(dot_y, y[j], query[j]), _add_product(dot_z, z[j], query[j])
+        bounds[a], bounds[b], bounds[c], bounds[d] = dot_w, dot_x, dot_y, dot_z
     for at in range(len(bounds)):
         product = bounds[at] * steps[at] * step + errors[at] * length + (lengths[at] + errors[at]) * error
         bounds[at] = (lengths[at] * lengths[at] + length * length) * (1 - _SLACK) - 2 * product

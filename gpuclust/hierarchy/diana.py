@@ -10,7 +10,7 @@ from gpuclust.backends.cpu.jit import greater, kernel
 from gpuclust.data.precomputed import row_offsets
 from gpuclust.hierarchy.matrix import claim_matrix, place, row_distances
 from gpuclust.hierarchy.merges import TIE
-from gpuclust.hierarchy.splitting import Cluster
+from gpuclust.hierarchy.splitting import Cluster, Split
 from gpuclust.scans.neighbours import Neighbours
 
 
@@ -27,11 +27,11 @@ class Diana:
         widths = {"diameter": diameter, "average": sums.sum() / max(count * (count - 1), 1), "sse": squares / count}
         return Cluster(members, float(widths[self._select]), sums)
 
-    def split(self, cluster: Cluster) -> tuple[Cluster, Cluster]:
+    def split(self, cluster: Cluster) -> Split:
         members, splinter = cluster.members, np.zeros(len(cluster.members), bool)
         rounding = (TIE - 1) * cluster.note.max() / len(members)
         _splinter(*self._matrix, members, cluster.note, rounding, np.zeros(len(members)), splinter)
-        return self.measure(members[splinter]), self.measure(members[~splinter])
+        return Split((self.measure(members[splinter]), self.measure(members[~splinter])))
 
 
 @kernel

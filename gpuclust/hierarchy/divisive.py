@@ -4,13 +4,17 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
+from gpuclust.data.inputs import as_matrix
+from gpuclust.data.rows import workspace
 from gpuclust.exceptions import DegenerateClusteringWarning
-from gpuclust.fitting.parameters import as_random_state, require_choice, require_count
-from gpuclust.hierarchy.bisecting import Bisecting
+from gpuclust.fitting.parameters import as_random_state, check_features, require_choice, require_count
+from gpuclust.hierarchy.bisecting import Bisecting, router
 from gpuclust.hierarchy.diana import Diana
 from gpuclust.hierarchy.estimator import TreeEstimator, require_enough_rows
 from gpuclust.hierarchy.splitting import divide
+from gpuclust.scans.distances import rows_for_metric
 from gpuclust.scans.metric import resolve_metric
 
 
@@ -95,18 +99,28 @@ class DivisiveClustering(TreeEstimator):
         if self.split == "kmeans" and not metric.squared:
             raise ValueError(f"split='kmeans' needs metric='euclidean' or 'cosine', not {self.metric!r}")
         select = {"diana": "diameter", "kmeans": "sse"}[self.split] if self.select == "auto" else self.select
-        with self._fitting(X, metric, keep_rows=True) as (search, _):
+        with self._fitting(X, metric, keep_rows=self.split == "diana") as (search, _):
             require_enough_rows(k, search.n)
             method = Diana(search, select) if self.split == "diana" else Bisecting(search, select, random)
             whole = method.measure(np.arange(search.n))
-            Z, leaves, self._unsplit_width = divide(
-                whole, method.split, k, threshold or 0.0, too_small, search.progress
-            )
+            division = divide(whole, method.split, k, threshold or 0.0, too_small, search)
+        Z, leaves, self._unsplit_width = division[:3]
+        self._router = router(division) if self.split == "kmeans" else None
         self._set_tree(Z, leaves, leaves, "Remove outliers, raise n_clusters or try select='sse'")
         if k is not None and leaves < k:
             message = f"only {leaves} of the {k} clusters could be made. Lower min_cluster_size from {too_small}"
             warnings.warn(message, DegenerateClusteringWarning, stacklevel=2)
         return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """For "diana", the label of each row's nearest training row. For "kmeans", where the splits send it."""
+        check_is_fitted(self)
+        if self._router is None:
+            return super().predict(X)
+        matrix = as_matrix(X)
+        check_features(self, X, matrix.values, reset=False)
+        with workspace(self.device, self.max_memory, matrix) as space:
+            return self._router.labels(rows_for_metric(space, matrix, self._fitted_metric.name))
 
     def _count_at(self, heights: np.ndarray, height: float) -> int:
         splits = heights[::-1][: self.n_leaves_ - 1]

@@ -7,11 +7,10 @@ import numpy as np
 from gpuclust.data.precomputed import is_flat
 from gpuclust.fitting.parameters import require_choice
 from gpuclust.hierarchy.centroids import merge_centroids
-from gpuclust.hierarchy.chain import merge_by_chain
 from gpuclust.hierarchy.greedy import merge_greedily
 from gpuclust.hierarchy.matrix import claim_matrix, matrix_space, row_distances
 from gpuclust.hierarchy.merges import Rule, no_merges
-from gpuclust.hierarchy.rounds import merge_in_rounds
+from gpuclust.hierarchy.rounds import merge_matrix, merge_rows
 from gpuclust.hierarchy.tree import by_height, linkage_matrix
 from gpuclust.scans.metric import Metric, resolve_metric
 from gpuclust.scans.neighbours import Neighbours
@@ -40,20 +39,25 @@ def agglomerate(search: Neighbours, method: str) -> np.ndarray:
     rule = Rule[method.upper()]
     small = search.n <= SMALL_MATRIX and search.budget.left is None and rule in (Rule.COMPLETE, Rule.AVERAGE)
     if rule == Rule.MEDOID or not search.metric.squared or small:
-        merges = _merge_matrix(search, rule)
+        merges = _from_matrix(search, rule)
     else:
-        merges = merge_centroids(search) if rule == Rule.CENTROID else merge_in_rounds(search, rule)
-    return linkage_matrix(*(merges if rule >= Rule.CENTROID else by_height(*merges)))
+        merges = merge_centroids(search) if rule == Rule.CENTROID else merge_rows(search, rule)
+    return linkage_matrix(*(merges if rule in (Rule.CENTROID, Rule.MEDOID) else by_height(*merges)))
 
 
-def _merge_matrix(search: Neighbours, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
+def _from_matrix(search: Neighbours, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
     n, squared = search.n, rule in (Rule.WARD, Rule.CENTROID)
     remedy = "use single linkage, or any but medoid on rows with a euclidean or cosine metric"
     claim_matrix(search.budget, n, f"{rule.name.lower()} linkage", remedy)
-    keys, merges = row_distances(search), no_merges(np.ones(n))
-    space = matrix_space(np.square(keys, out=keys) if squared else keys, n, rule)
-    (merge_greedily if rule >= Rule.CENTROID else merge_by_chain)(space, merges, search.progress.shares("merging"))
-    return merges.ends, np.sqrt(np.maximum(merges.keys, 0)) if squared else merges.keys
+    keys = row_distances(search)
+    keys = np.square(keys, out=keys) if squared else keys
+    if rule in (Rule.CENTROID, Rule.MEDOID):
+        merges = no_merges(np.ones(n))
+        merge_greedily(matrix_space(keys, n, rule), merges, search.progress.shares("merging"))
+        ends, keys = merges.ends, merges.keys
+    else:
+        ends, keys = merge_matrix(search, rule, keys)
+    return ends, np.sqrt(np.maximum(keys, 0)) if squared else keys
 
 
 def linkage(

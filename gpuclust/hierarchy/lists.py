@@ -12,25 +12,10 @@ import numpy as np
 
 from gpuclust.backends.cpu.forest import find
 from gpuclust.backends.cpu.jit import greater, helper, inner, lesser
-from gpuclust.backends.cpu.rows import exact_distance
-from gpuclust.hierarchy.merges import TIE, Merges, Rule, merged_key, move_mean, ordered
+from gpuclust.hierarchy.merges import TIE, Merges, Rule, merged_key, precedes
+from gpuclust.hierarchy.shapes import Shapes, cluster_key, unite_shapes
 
 LISTED, CAPACITY = 10, 24  # entries from a scan, and the most that a list holds
-
-
-class Shapes(NamedTuple):
-    """What clusters are measured from. WARD and an AVERAGE of squares need only means; the others, every point."""
-
-    rule: int
-    by_means: bool
-    points: np.ndarray  # float64: the clusters' means, or the distinct rows
-    spreads: np.ndarray  # each cluster's mean squared distance from its mean
-    weights: np.ndarray  # the rows that each point stands for
-    firsts: np.ndarray  # each cluster's points are a linked list
-    lasts: np.ndarray
-    following: np.ndarray
-    root: bool  # a distance is `scale` times the squared distance, or its root
-    scale: float
 
 
 class ListSpace(NamedTuple):
@@ -50,7 +35,7 @@ class ListSpace(NamedTuple):
         while True:
             best, length, floor = 0, self.lengths[a], self.floors[a]
             for t in range(1, length):
-                if keys[t] < keys[best] or (keys[t] == keys[best] and others[t] < others[best]):
+                if precedes(keys[t], others[t], keys[best], others[best]):
                     best = t
             key = keys[best] if length else np.inf
             if previous >= 0 and link <= lesser(key, floor) * TIE:
@@ -70,7 +55,11 @@ class ListSpace(NamedTuple):
                 others[best], keys[best], seen[best] = others[length - 1], keys[length - 1], seen[length - 1]
                 self.lengths[a] -= 1
             else:
-                others[best], keys[best], seen[best] = other, _key(self.shapes, merges, a, other), merges.sizes[other]
+                others[best], keys[best], seen[best] = (
+                    other,
+                    cluster_key(self.shapes, merges, a, other),
+                    merges.sizes[other],
+                )
 
     @helper
     def merge(self, merges: Merges, a: int, b: int, key: float) -> None:
@@ -94,7 +83,7 @@ class ListSpace(NamedTuple):
             other = self.pooled[at]
             bound = merged_key(rule, self.bounds[0, at], self.bounds[1, at], key, sizes[a], sizes[b], sizes[other])
             _offer(self, a, other, bound, 0)
-        _unite(self.shapes, a, b, sizes[b] / (sizes[a] + sizes[b]))
+        unite_shapes(self.shapes, a, b, sizes[b] / (sizes[a] + sizes[b]))
         self.credit[0] += self.credit[1]
 
 
@@ -118,9 +107,11 @@ def _offer(space: ListSpace, a: int, other: int, key: float, seen: float) -> Non
     if at < CAPACITY:
         space.lengths[a] += 1
     else:
-        at = keys.argmax()
+        at, others = 0, space.others[a]
+        for t in range(1, CAPACITY):
+            at = t if precedes(keys[at], others[at], keys[t], others[t]) else at
         space.floors[a] = lesser(space.floors[a], greater(key, keys[at]))
-        if key >= keys[at]:
+        if not precedes(key, other, keys[at], others[at]):
             return
     space.others[a, at], keys[at], space.seen[a, at] = other, key, seen
 
@@ -131,35 +122,4 @@ def _scan(space: ListSpace, merges: Merges, a: int) -> None:
     space.floors[a], space.lengths[a] = np.inf, 0
     for other in range(len(merges.parent)):
         if merges.parent[other] == other and other != a:
-            _offer(space, a, other, _key(space.shapes, merges, a, other), merges.sizes[other])
-
-
-@inner
-def _key(shapes: Shapes, merges: Merges, one: int, other: int) -> float:
-    (a, b), sizes = ordered(one, other), merges.sizes
-    if shapes.by_means:
-        square = exact_distance(shapes.points[a], shapes.points[b])
-        if shapes.rule == Rule.WARD:
-            return square / (0.5 / sizes[a] + 0.5 / sizes[b])
-        return square + (shapes.spreads[a] + shapes.spreads[b])
-    most, total, i = 0.0, 0.0, shapes.firsts[a]
-    while i >= 0:
-        j = shapes.firsts[b]
-        while j >= 0:
-            square = exact_distance(shapes.points[i], shapes.points[j])
-            distance = np.sqrt(square) if shapes.root else square * shapes.scale
-            most, total = greater(most, distance), total + distance * (shapes.weights[i] * shapes.weights[j])
-            j = shapes.following[j]
-        i = shapes.following[i]
-    return most if shapes.rule == Rule.COMPLETE else total / (sizes[a] * sizes[b])
-
-
-@helper
-def _unite(shapes: Shapes, a: int, b: int, share: float) -> None:
-    """b is this share of the union."""
-    if shapes.by_means:
-        spreads, square = shapes.spreads, exact_distance(shapes.points[a], shapes.points[b])
-        spreads[a] += share * (spreads[b] - spreads[a] + (1 - share) * square)
-        move_mean(shapes.points[a], shapes.points[b], share)
-    else:
-        shapes.following[shapes.lasts[a]], shapes.lasts[a] = shapes.firsts[b], shapes.lasts[b]
+            _offer(space, a, other, cluster_key(space.shapes, merges, a, other), merges.sizes[other])

@@ -8,7 +8,7 @@ from gpuclust.backends.cpu.jit import helper
 from gpuclust.backends.protocol import Fold
 from gpuclust.data.memory import Budget
 from gpuclust.data.precomputed import row_offsets
-from gpuclust.hierarchy.merges import TIE, Merges, Rule, merged_key, ordered
+from gpuclust.hierarchy.merges import TIE, Merges, Rule, merged_key, ordered, precedes
 from gpuclust.scans.groups import Groups, condensed
 from gpuclust.scans.neighbours import Neighbours
 
@@ -99,7 +99,7 @@ def _merge_medoids(space: MatrixSpace, a: int, b: int) -> None:
     following[last] = b
     best = i = a
     while i >= 0:
-        if sums[i] * TIE < sums[best] or (sums[i] <= sums[best] * TIE and i < best):
+        if precedes(sums[i], i, sums[best], best):
             best = i
         i = following[i]
     space.medoids[a] = best

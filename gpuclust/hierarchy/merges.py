@@ -65,5 +65,10 @@ def move_mean(mean: np.ndarray, other: np.ndarray, share: float) -> None:
 
 
 @helper
+def precedes(key: float, number: int, other_key: float, other_number: int) -> bool:
+    return key * TIE < other_key or (key <= other_key * TIE and number < other_number)
+
+
+@helper
 def ordered(a: int, b: int) -> tuple[np.int64, np.int64]:
     return lesser(np.int64(a), np.int64(b)), greater(np.int64(a), np.int64(b))

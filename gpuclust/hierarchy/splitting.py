@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.hierarchy.tree import linkage_matrix
-from gpuclust.progress import Progress
+from gpuclust.scans.neighbours import Neighbours
+
+_AHEAD = 15  # clusters for each other thread
+_FEW_ROWS = 64  # too little work to hand over
 
 
 class Cluster(NamedTuple):
@@ -16,37 +19,63 @@ class Cluster(NamedTuple):
     note: Any = None  # what measuring it left that a split can use
 
 
+class Split(NamedTuple):
+    parts: tuple[Cluster, Cluster]
+    centres: np.ndarray | None = None
+
+
+class Division(NamedTuple):
+    """The leaves are the clusters that were not split. Within each, rows join at height 0."""
+
+    linkage_matrix: np.ndarray
+    leaves: int
+    unsplit_width: float  # of the widest leaf that is large enough to split, or -1
+    centres: list[Any]  # of each split, in order
+    firsts: list[tuple[int, int]]  # and the first row of each of its parts
+
+
 def divide(
     whole: Cluster,
-    split: Callable[[Cluster], tuple[Cluster, Cluster]],
+    split: Callable[[Cluster], Split],
     most: int | None,
     threshold: float,
     too_small: int,
-    progress: Progress,
-) -> tuple[np.ndarray, int, float]:
-    """The linkage matrix, its leaves, and the width of the widest leaf that is large enough to split, or -1.
+    search: Neighbours,
+) -> Division:
+    def splittable(cluster: Cluster) -> bool:
+        return len(cluster.members) > too_small and cluster.width >= threshold
 
-    The leaves are the clusters that were not split. Within each, rows join at height 0.
-    """
-    waiting, leaves, heights = [_entry(whole)], [], []
-    ends: list[list[int]] = []
-    progress.stage("splitting", "splits", most and most - 1)
+    waiting, leaves, heights, centres = [_entry(whole)], [], [], []
+    ends: list[tuple[int, int]] = []
+    ready: dict[int, Split] = {}  # by first row
+    on_host = search.rows is None or search.rows.backend.name == "cpu"
+    threads = search.workers.count if on_host and search.budget.left is None else 1
+    search.progress.stage("splitting", "splits", most and most - 1)
     while waiting and len(ends) + 1 != most:
-        cluster = heapq.heappop(waiting)[2]
-        if len(cluster.members) <= too_small or cluster.width < threshold:
+        _, first, cluster = heapq.heappop(waiting)
+        if not splittable(cluster):
             leaves.append(cluster)
             continue
-        parts = split(cluster)
-        ends.append([part.members[0] for part in parts])
+        if first not in ready:  # the next widest will most likely be split too, so other threads start on them
+            ahead = min(_AHEAD * (threads - 1), len(waiting), ((most or search.n) - len(ends)) // 2)
+            likely = heapq.nsmallest(ahead, waiting[: 4 * ahead]) if len(cluster.members) > _FEW_ROWS else []
+            batch = [cluster, *(other for _, row, other in likely if row not in ready and splittable(other))]
+            batch = batch[: 1 if len(batch) < threads else None]
+            for done, result in search.workers.in_order(split, batch, min(threads, len(batch))):
+                ready[done.members[0]] = result
+        result = ready.pop(first)
+        ends.append((result.parts[0].members[0], result.parts[1].members[0]))
         heights.append(cluster.width)
-        for part in parts:
+        centres.append(result.centres)
+        for part in result.parts:
             heapq.heappush(waiting, _entry(part))
-        progress.advance()
+        search.progress.advance()
     leaves += [cluster for *_, cluster in waiting]
     widest = max((leaf.width for leaf in leaves if len(leaf.members) > too_small), default=-1.0)
     inside = np.concatenate([_balanced(leaf.members) for leaf in leaves])
-    merges = np.vstack([inside, np.reshape(ends[::-1], (-1, 2))])
-    return linkage_matrix(merges, np.append(np.zeros(len(inside)), heights[::-1])), len(leaves), widest
+    merges = np.vstack([inside, np.array(ends[::-1], np.int64).reshape(-1, 2)])
+    Z = linkage_matrix(merges, np.append(np.zeros(len(inside)), heights[::-1]))
+    return Division(Z, len(leaves), widest, centres, ends)
 
 
 def _entry(cluster: Cluster) -> tuple[float, int, Cluster]:

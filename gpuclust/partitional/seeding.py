@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from gpuclust.data.rows import Rows
 from gpuclust.progress import Progress
 from gpuclust.scans.search import Search
 
@@ -50,6 +51,13 @@ def _best_additions(
     # Candidates in one cluster would save the same error twice, so only the best of them counts.
     _, firsts = np.unique(search.nearest_from(ranked, centres), return_index=True)
     return ranked[np.sort(firsts)[:wanted]]
+
+
+def far_pair(rows: Rows, random: np.random.RandomState) -> np.ndarray:
+    """Two row numbers by plain k-means++. They are one if all the rows are alike."""
+    first = random.randint(rows.n, size=1)
+    errors = rows.distances_to(rows.take(first))
+    return np.append(first, _draw(errors, 1, random) if errors.any() else first)
 
 
 def random_rows(search: Search, k: int, weights: np.ndarray, random: np.random.RandomState) -> np.ndarray:

@@ -76,6 +76,14 @@ def test_a_bisection_is_a_two_means_solution(device):
     assert np.array_equal(cdist(X, means(X, model.cut(2))).argmin(axis=1), model.cut(2))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_bisecting_finds_rare_distant_groups(seed):
+    X, y = blobs(10, [20000, 10, 10, 10], 16, 0.02, 5.0)
+    model = gc.DivisiveClustering(4, split="kmeans", random_state=seed).fit(X)
+    assert same_partition(model.labels_, y)
+    assert np.array_equal(model.predict(X + 0.001), model.labels_)
+
+
 @pytest.mark.parametrize("split", ["diana", "kmeans"])
 def test_a_threshold(split):
     X = clumps(7, 100, 3)

@@ -56,11 +56,19 @@ def test_scipys_tree_with_no_matrix(no_matrix, method, metric, shape, seed):
     assert_scipys(gc.linkage(X, method, metric, device="cpu"), distances(X, metric), method)
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("method", ["complete", "average"])
+def test_scipys_tree_as_the_matrix_shrinks(method, shape):
+    X = SHAPES[shape](2)
+    for metric in ("euclidean", "manhattan"):
+        assert_scipys(gc.linkage(X, method, metric, device="cpu"), distances(X, metric), method)
+
+
 @pytest.mark.parametrize("method", ["complete", "average"])
 def test_rounds_go_on_until_the_matrix_fits(device, method, monkeypatch):
     X, sizes = rng(2).normal(size=(200, 9)), []
-    space = rounds.matrix_space
-    monkeypatch.setattr(rounds, "matrix_space", lambda keys, m, rule: sizes.append(m) or space(keys, m, rule))
+    fill = rounds.condensed
+    monkeypatch.setattr(rounds, "condensed", lambda *args: sizes.append(args[1].k) or fill(*args))
     monkeypatch.setattr(rounds, "matrix_bytes", lambda m: np.inf if m > 25 else 0)
     assert_scipys(gc.linkage(X, method, device=device), distances(X), method)
     assert len(sizes) == 1 and sizes[0] <= 25

@@ -68,12 +68,16 @@ class Workers:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with _LOAN.hold() as self.count, ThreadPoolExecutor(self.count, "gpuclust") as self._pool:
+        self._inside = inside = threading.local()  # a task that spreads its own work would wait for itself
+        with (
+            _LOAN.hold() as self.count,
+            ThreadPoolExecutor(self.count, "gpuclust", setattr, (inside, "pool", True)) as self._pool,
+        ):
             yield
 
     def in_order(self, task: Callable[[Job], T], jobs: Iterable[Job], threads: int) -> Iterator[tuple[Job, T]]:
         """Each job with its result. With several threads, a few jobs run ahead of the caller."""
-        if threads == 1:
+        if threads == 1 or vars(self._inside):
             yield from ((job, task(job)) for job in jobs)
             return
         started: deque[tuple[Job, Future[T]]] = deque()
@@ -88,7 +92,7 @@ class Workers:
         """The results of task(start, stop) over ranges that cover 0..n, in no fixed order."""
         work = n * work_each
         pieces = int(min(n, max(work // MOST_TASK + 1, min(work // LEAST_TASK, self.count))))
-        if pieces <= 1:
+        if pieces <= 1 or vars(self._inside):
             return [task(0, n)]
         pieces = min(n, pieces + -pieces % self.count)
         waiting = deque((n * piece // pieces, n * (piece + 1) // pieces) for piece in range(pieces))
