@@ -42,7 +42,8 @@ def test_no_gpu_is_not_a_pass(monkeypatch):
 
 
 def test_the_cpu_benchmarks_run_at_toy_size(pytestconfig):
-    chosen = "lloyd or default_fit or pairwise or (test_dbscan and 60000) or (test_hdbscan and 300) or test_qt or (test_linkage and 20000 and WordNet) or test_bisecting"
+    cases = ["lloyd", "default_fit", "pairwise", "dbscan and 60000", "hdbscan and 300", "qt", "linkage and 20000"]
+    chosen = " or ".join(f"({case})" for case in [*cases, "bisecting"])
     command = [
         *gpu_check.PYTEST,
         *sorted(glob("benchmarks/test_cpu*.py", root_dir=pytestconfig.rootpath)),

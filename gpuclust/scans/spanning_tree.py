@@ -18,7 +18,6 @@ from gpuclust.scans.neighbours import Biases, Neighbours
 
 MOST_LISTED = 24
 _SCOUT_EVERY = 32
-_MANY_COPIES = 32
 
 
 class _Lightest(NamedTuple):
@@ -32,7 +31,7 @@ def spanning_tree(search: Neighbours, min_samples: int, alpha: float = 1.0) -> t
     """The (n - 1, 2) ends and the ascending lengths of the edges. Infinite ones join the parts of a sparse graph."""
     everyone = np.arange(search.n)
     built_in = search.metric.function is None  # a function need not give copies zero
-    first = first_copies(search.rows, min_samples + _MANY_COPIES) if search.rows and built_in else everyone
+    first = first_copies(search.rows, min_samples + 1) if search.rows and built_in else everyone
     # No core distance needs more than min_samples copies of a row. The rest hang from the first, at no length.
     order = np.argsort(first, kind="stable")
     needed = np.zeros(search.n, bool)
