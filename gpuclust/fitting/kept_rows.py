@@ -51,7 +51,7 @@ def _copy(search: Neighbours, matrix: Matrix, indices: np.ndarray) -> Matrix:
         with (workers := Workers()).running():
             workers.over_ranges(fill, count, 64 * row_bytes)
     else:
-        step = max(min(_PIECE_BYTES, search.budget.spare()) // row_bytes, 1)
+        step = max(min(_PIECE_BYTES, search.budget.spare()) // row_bytes, count // 1024, 1)
         for start in range(0, count, step):
             fill(start, start + step)
     return matrix._replace(values=values)

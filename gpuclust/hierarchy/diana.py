@@ -17,7 +17,8 @@ from gpuclust.scans.neighbours import Neighbours
 class Diana:
     def __init__(self, search: Neighbours, select: str) -> None:
         claim_matrix(search.budget, search.n, "split='diana'", "use split='kmeans'")
-        self._matrix, self._select, self._metric = (row_distances(search), row_offsets(search.n)), select, search.metric
+        self._matrix = row_distances(search, to_square=select == "sse"), row_offsets(search.n)
+        self._select, self._metric = select, search.metric
 
     def measure(self, members: np.ndarray) -> Cluster:
         count, sums = len(members), np.zeros(len(members))

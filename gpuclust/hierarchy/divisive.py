@@ -103,7 +103,10 @@ class DivisiveClustering(TreeEstimator):
             require_enough_rows(k, search.n)
             method = Diana(search, select) if self.split == "diana" else Bisecting(search, select, random)
             whole = method.measure(np.arange(search.n))
-            division = divide(whole, method.split, k, threshold or 0.0, too_small, search)
+            # Each k-means split takes memory of its own, and a GPU takes one at a time.
+            alone = self.split == "kmeans" and (self.max_memory or (search.rows and search.rows.backend.name != "cpu"))
+            threads = 1 if alone else search.workers.count
+            division = divide(whole, method.split, k, threshold or 0.0, too_small, search, threads)
         Z, leaves, self._unsplit_width = division[:3]
         self._router = router(division) if self.split == "kmeans" else None
         self._set_tree(Z, leaves, leaves, "Remove outliers, raise n_clusters or try select='sse'")

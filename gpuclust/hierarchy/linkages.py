@@ -1,5 +1,6 @@
 """Agglomerative linkage: which engine and space serve each method, and the public function."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,9 @@ from gpuclust.data.precomputed import is_flat
 from gpuclust.fitting.parameters import require_choice
 from gpuclust.hierarchy.centroids import merge_centroids
 from gpuclust.hierarchy.greedy import merge_greedily
-from gpuclust.hierarchy.matrix import claim_matrix, matrix_space, row_distances
+from gpuclust.hierarchy.matrix import claim_matrix, matrix_bytes, matrix_space, row_distances
 from gpuclust.hierarchy.merges import Rule, no_merges
+from gpuclust.hierarchy.points import means_are_too_coarse
 from gpuclust.hierarchy.rounds import merge_matrix, merge_rows
 from gpuclust.hierarchy.tree import by_height, linkage_matrix
 from gpuclust.scans.metric import Metric, resolve_metric
@@ -37,19 +39,32 @@ def agglomerate(search: Neighbours, method: str) -> np.ndarray:
     if method == "single":
         return linkage_matrix(*spanning_tree(search, 1))
     rule = Rule[method.upper()]
-    small = search.n <= SMALL_MATRIX and search.budget.left is None and rule in (Rule.COMPLETE, Rule.AVERAGE)
-    if rule == Rule.MEDOID or not search.metric.squared or small:
-        merges = _from_matrix(search, rule)
-    else:
-        merges = merge_centroids(search) if rule == Rule.CENTROID else merge_rows(search, rule)
+    small = search.n <= SMALL_MATRIX and rule in (Rule.COMPLETE, Rule.AVERAGE) and _matrix_fits(search)
+    merges = None if rule == Rule.MEDOID or not search.metric.squared or small else _from_rows(search, rule)
+    merges = merges or _from_matrix(search, rule)
     return linkage_matrix(*(merges if rule in (Rule.CENTROID, Rule.MEDOID) else by_height(*merges)))
+
+
+def _matrix_fits(search: Neighbours) -> bool:
+    return matrix_bytes(search.n) <= search.budget.host_room()
+
+
+def _from_rows(search: Neighbours, rule: Rule) -> tuple[np.ndarray, np.ndarray] | None:
+    """None if the matrix would do better."""
+    assert search.rows is not None
+    scratch = replace(search, budget=search.budget.scratch())
+    ends, heights = merge_centroids(scratch) if rule == Rule.CENTROID else merge_rows(scratch, rule)
+    if rule == Rule.COMPLETE or (rule == Rule.AVERAGE and search.metric.name == "euclidean"):
+        return ends, heights
+    gaps = np.sqrt(heights) if rule == Rule.AVERAGE else heights
+    return None if means_are_too_coarse(search.rows, ends, gaps) and _matrix_fits(search) else (ends, heights)
 
 
 def _from_matrix(search: Neighbours, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
     n, squared = search.n, rule in (Rule.WARD, Rule.CENTROID)
     remedy = "use single linkage, or any but medoid on rows with a euclidean or cosine metric"
     claim_matrix(search.budget, n, f"{rule.name.lower()} linkage", remedy)
-    keys = row_distances(search)
+    keys = row_distances(search, squared)
     keys = np.square(keys, out=keys) if squared else keys
     if rule in (Rule.CENTROID, Rule.MEDOID):
         merges = no_merges(np.ones(n))

@@ -21,10 +21,10 @@ def claim_matrix(budget: Budget, n: int, what: str, remedy: str) -> None:
     budget.claim_host(matrix_bytes(n), f"{what}, on the distances between {n:,} rows,", remedy)
 
 
-def row_distances(search: Neighbours) -> np.ndarray:
-    distances = condensed(search, Groups.singles(np.arange(search.n)), Fold.MAX)
-    if search.metric.function and distances.max(initial=0) == np.inf:
-        raise ValueError("the metric gives an infinite distance, which only single linkage can take")
+def row_distances(search: Neighbours, to_square: bool) -> np.ndarray:
+    distances, most = condensed(search, Groups.singles(np.arange(search.n)), Fold.MAX), 1e145 if to_square else 1e290
+    if not (search.metric.squared or distances.max(initial=0) <= most):  # valid rows keep the others under it
+        raise ValueError(f"a distance of {distances.max():.3g} is too large to add up: keep them under {most:g}")
     return distances
 
 

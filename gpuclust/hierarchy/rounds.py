@@ -25,7 +25,9 @@ from gpuclust.scans.neighbours import Biases, Neighbours, neighbours_of
 
 FEW_MEANS = 200  # so few measure each other sooner than a scan starts
 CACHED_MATRIX = 1500  # clusters whose matrix a chain can cross quickly
-STALLED = 0.15  # after a round that merges under this share, clusters get credit for scans of their own
+SLOW = 0.15  # after a round that merges under this share, lists are longer
+# Under this, one cluster is most likely swallowing the rest, and may scan for itself while that gives several merges.
+STALLED, FIRST_CREDIT, CREDIT_A_MERGE = 0.03, 16, 1 / 8
 Merged = tuple[np.ndarray, np.ndarray]  # a row from each side of each merge, and its key. Children come first
 
 
@@ -38,21 +40,22 @@ class _Clusters:
     labels: np.ndarray  # of all the rows
     sizes: np.ndarray
     merged: list[Merged]
-    stalled: bool = False
+    pace: float = 1.0  # the share that the last round merged
 
     def __len__(self) -> int:
         return len(self.leaders)
 
     @property
     def listed(self) -> int:
-        return min(LISTED, len(self) - 1)
+        return min(CAPACITY if self.pace < SLOW else LISTED, len(self) - 1)
 
     @property
     def stage(self) -> str:
         return f"{len(self):,} clusters"
 
     def lists(self, shapes: Shapes, found: np.ndarray, keys: np.ndarray) -> ListSpace:
-        credit = [len(self) / 16 + 1, 0.5] if self.stalled else [0, 0]
+        stalled = self.pace < (SLOW if len(self) <= CACHED_MATRIX else STALLED)
+        credit = [FIRST_CREDIT, CREDIT_A_MERGE] if stalled else [0, 0]
         return list_space(shapes, self.sizes, found, keys, np.array(credit if found.size else [np.inf, 0], float))
 
     def merge(self, space: ListSpace | MatrixSpace) -> tuple[np.ndarray, np.ndarray]:
@@ -65,10 +68,11 @@ class _Clusters:
         left = merges.parent == np.arange(m)
         numbers = (np.cumsum(left) - 1)[merges.parent]
         self.leaders, self.labels, self.sizes = self.leaders[left], numbers[self.labels], merges.sizes[left]
-        self.stalled = count < STALLED * m
+        self.pace = count / m
         return left, numbers
 
     def result(self) -> Merged:
+        assert len(self) == 1  # compiled loops would overrun a short list
         ends, keys = zip(*self.merged, strict=True)
         return np.concatenate(ends), np.concatenate(keys)
 
@@ -78,9 +82,11 @@ def merge_rows(search: Neighbours, rule: Rule) -> Merged:
     metric = search.metric
     by_means = rule == Rule.WARD or (rule == Rule.AVERAGE and metric.name != "euclidean")
     values, rows, counts, labels, copies = distinct_points(search, 16 * CAPACITY, centred=by_means)
+    if by_means and search.rows and search.rows.backend.name != "cpu":
+        search.budget.scratch().claim(values.nbytes * 5 // 4, "the clusters' means", "use device='cpu'")
     clusters = _Clusters(search, rows, labels, counts, [(copies, np.zeros(len(copies)))])
     shapes, first = point_shapes(rule, by_means, values, counts, metric), True
-    del values  # they shrink with each round
+    del values
     while (m := len(clusters)) > 1:
         if by_means and m <= FEW_MEANS:
             found, keys = np.empty((m, 0), int), np.empty((m, 0))
@@ -111,8 +117,8 @@ def merge_matrix(search: Neighbours, rule: Rule, keys: np.ndarray) -> Merged:
 
 
 def _finish(clusters: _Clusters, rule: Rule, keys: np.ndarray) -> None:
-    clusters.stalled, budget = False, clusters.search.budget
-    while (m := len(clusters)) > CACHED_MATRIX and rule != Rule.WARD and not clusters.stalled:
+    clusters.pace, budget = 1.0, clusters.search.budget
+    while (m := len(clusters)) > CACHED_MATRIX and rule != Rule.WARD and clusters.pace >= SLOW:
         if budget.host_room() < keys.nbytes:  # no room for the next beside it
             break
         sizes, nearest = clusters.sizes, nearest_in_matrix(keys, m, min(CAPACITY, m - 1))

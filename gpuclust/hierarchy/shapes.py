@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.cpu.jit import greater, helper, inner
+from gpuclust.backends.cpu.jit import greater, helper, inner, kernel
 from gpuclust.backends.cpu.rows import exact_distance
 from gpuclust.data.precomputed import row_offsets
 from gpuclust.hierarchy.matrix import place
@@ -29,10 +29,22 @@ class Shapes(NamedTuple):
     scale: float  # or this multiple of it
 
     def of(self, kept: np.ndarray) -> "Shapes":
-        points = self.points[kept] if self.by_means else self.points
+        """Those of the clusters in this mask. It overwrites the means."""
+        points = self.points[: _compact(self.points, kept)] if self.by_means else self.points
         return self._replace(
             points=points, spreads=self.spreads[kept], firsts=self.firsts[kept], lasts=self.lasts[kept]
         )
+
+
+@kernel
+def _compact(points: np.ndarray, kept: np.ndarray) -> int:
+    count = 0
+    for at in range(len(kept)):
+        source, target = points[at], points[count]
+        for c in range(len(source) if kept[at] else 0):
+            target[c] = source[c]
+        count += kept[at]
+    return count
 
 
 def point_shapes(rule: Rule, by_means: bool, points: np.ndarray, counts: np.ndarray, metric: Metric) -> Shapes:

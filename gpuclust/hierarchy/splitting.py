@@ -41,6 +41,7 @@ def divide(
     threshold: float,
     too_small: int,
     search: Neighbours,
+    threads: int,
 ) -> Division:
     def splittable(cluster: Cluster) -> bool:
         return len(cluster.members) > too_small and cluster.width >= threshold
@@ -48,8 +49,6 @@ def divide(
     waiting, leaves, heights, centres = [_entry(whole)], [], [], []
     ends: list[tuple[int, int]] = []
     ready: dict[int, Split] = {}  # by first row
-    on_host = search.rows is None or search.rows.backend.name == "cpu"
-    threads = search.workers.count if on_host and search.budget.left is None else 1
     search.progress.stage("splitting", "splits", most and most - 1)
     while waiting and len(ends) + 1 != most:
         _, first, cluster = heapq.heappop(waiting)

@@ -12,8 +12,10 @@ def first_copies(rows: Rows, least: int = 2) -> np.ndarray:
     everyone = np.arange(rows.n)
     # Copies are equally far from any point. From a random one among the rows, others hardly ever are.
     sample = rows.take(everyone[:: -(-rows.n // _SAMPLE_ROWS)])
-    spread = np.ptp(sample, axis=0)
-    point = sample[:1] + np.random.default_rng(0).uniform(-1, 1, rows.d) * (spread + spread.mean())
+    middle = np.median(sample, axis=0)
+    deviations = np.abs(sample - middle)[sample != middle]
+    spread = np.median(deviations) if len(deviations) else np.abs(middle).max() or 1.0
+    point = middle + spread * np.random.default_rng(0).uniform(-1, 1, (1, rows.d))
     keys, first = rows.distances_to(point), everyone.copy()
     ordered = np.sort(keys)
     pending = np.flatnonzero(np.isin(keys, ordered[least - 1 :][ordered[least - 1 :] == ordered[: 1 - least]]))

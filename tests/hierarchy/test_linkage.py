@@ -5,7 +5,7 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
 import gpuclust as gc
-from gpuclust.hierarchy import rounds
+from gpuclust.hierarchy import linkages, rounds
 from tests.density.textbook import METRICS, clumps, distances, lattice, options
 from tests.hierarchy.textbook import replay
 from tests.reference import decaying, rng
@@ -113,11 +113,35 @@ def test_precomputed_square_and_condensed(method):
         assert_scipys(gc.linkage(given, method, metric), D, method)
 
 
+@pytest.mark.parametrize("method", METHODS[1:])
+def test_distances_that_would_overflow_are_refused(method):
+    D = squareform(distances(clumps(4, 20, 3)))
+    D[:19] = 1e200 if method in ("ward", "centroid") else np.finfo(float).max
+    with pytest.raises(ValueError, match="too large to add up"):
+        gc.linkage(D, method)
+
+
+@pytest.mark.parametrize(("offset", "spread"), [(1.7e12, 1), (1.7e9, 1e-3), (1e6, 1e-10)])
+@pytest.mark.parametrize(
+    ("method", "metric"), [("ward", "euclidean"), ("centroid", "euclidean"), ("average", "sqeuclidean")]
+)
+def test_tight_groups_that_lie_far_apart(method, metric, offset, spread):
+    X = np.vstack([offset + max(spread, 1e-3) * rng(0).normal(size=(60, 3)), spread * rng(1).normal(size=(40, 3))])
+    expected = hierarchy.linkage(squareform(distances(X, metric)), method)
+    np.testing.assert_allclose(gc.linkage(X, method, metric)[:, 2:], expected[:, 2:], rtol=1e-7)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_roomy_memory_cap_changes_no_tie(method, monkeypatch):
+    monkeypatch.setattr(linkages, "SMALL_MATRIX", 500)
+    assert np.array_equal(gc.linkage(TIED["bits"], method, max_memory="1GB"), gc.linkage(TIED["bits"], method))
+
+
 def test_a_function_as_metric():
     X = clumps(5, 40, 3)
     Z = gc.linkage(X, "average", lambda a, b, power: np.abs(a - b).sum() ** power, metric_params={"power": 0.5})
     assert_scipys(Z, distances(X, "manhattan") ** 0.5, "average")
-    with pytest.raises(ValueError, match="infinite distance"):
+    with pytest.raises(ValueError, match="a distance of inf is too large"):
         gc.linkage(X, "average", lambda a, b: np.inf)
 
 

@@ -81,12 +81,16 @@ class Workers:
             yield from ((job, task(job)) for job in jobs)
             return
         started: deque[tuple[Job, Future[T]]] = deque()
-        for job in jobs:
-            started.append((job, self._pool.submit(task, job)))
-            if len(started) > 2 * threads:
-                job, future = started.popleft()
-                yield job, future.result()
-        yield from ((job, future.result()) for job, future in started)
+        try:
+            for job in jobs:
+                started.append((job, self._pool.submit(task, job)))
+                if len(started) > 2 * threads:
+                    job, future = started.popleft()
+                    yield job, future.result()
+            yield from ((job, future.result()) for job, future in started)
+        finally:
+            for _, future in started:  # after an error or Ctrl-C
+                future.cancel()
 
     def over_ranges(self, task: Callable[[int, int], T], n: int, work_each: float) -> list[T]:
         """The results of task(start, stop) over ranges that cover 0..n, in no fixed order."""
