@@ -45,11 +45,11 @@ def run(args: argparse.Namespace) -> int:
     labels = method(X, **given) if model is None else model.cut(levels) if levels else model.labels_
     seconds = time.perf_counter() - started
 
+    figure = picture and gpuclust.plot_dendrogram(model)
     write_npy(args.output, labels)
     for attribute, path in outputs.items():
         write_npy(path, getattr(model, attribute))
     if picture:
-        figure = gpuclust.plot_dendrogram(model)
         write_whole(picture, lambda file: figure.savefig(file, format=picture.suffix[1:], dpi=150))
     if not args.quiet:
         print(_duplicates_summary(labels, seconds, args) if model is None else _summary(model, seconds, args))

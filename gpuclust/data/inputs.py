@@ -100,12 +100,14 @@ def as_labels(labels: Any, n: int) -> np.ndarray:
     values = np.asarray(labels) if not hasattr(labels, "__dlpack__") else _unwrap(labels, "labels")[0]
     values = values if isinstance(values, np.ndarray) else values.get()
     if values.shape not in ((n,), (n, 1)):
-        raise ValueError(f"labels has shape {values.shape}, but X has {n} rows")
-    if values.dtype == object:
-        cells = values.ravel().tolist()
+        raise ValueError(f"labels has shape {values.shape}, but X has {n} rows, and each needs one label")
+    if values.dtype == object or (values.dtype.kind == "U" and isinstance(labels, list | tuple)):
+        cells = np.array(labels, object).ravel().tolist()
         if odd := [i for i, cell in enumerate(cells) if not isinstance(cell, str | Real) or cell != cell]:
             raise ValueError(f"labels must be numbers or text, but row {odd[0]} holds {cells[odd[0]]!r:.40}")
-        values = np.array(cells)
+        real = np.array([isinstance(cell, str) or cell >= 0 for cell in cells])
+        values = np.full(n, -1)
+        values[real] = np.unique(np.array(cells)[real], return_inverse=True)[1]
     values = values.ravel()
     if values.dtype.kind == "f" and (missing := np.isnan(values)).any():
         raise ValueError(f"labels is NaN at row {missing.argmax()}")

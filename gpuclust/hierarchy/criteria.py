@@ -1,6 +1,7 @@
 """Scores for each cut of a tree. The cuts are nested, so one pass over the finest serves them all."""
 
 import numpy as np
+from scipy import sparse
 
 from gpuclust.backends.protocol import Fold
 from gpuclust.hierarchy.tree import cut
@@ -48,7 +49,7 @@ def _silhouettes(search: Neighbours, finest: np.ndarray, groups: Groups, cuts: l
         sums[p.groups, q.places] += sum(mirrored)
     scores, everyone = [], np.arange(search.n)
     for labels in cuts:
-        members = (labels == np.arange(labels.max() + 1)[:, None]).astype(float)
+        members = sparse.csr_array((np.ones(groups.k), (labels, np.arange(groups.k))))
         totals, sizes, own = members @ sums, members @ groups.sizes, labels[finest[groups.rows]]
         own_sums, totals[own, everyone] = totals[own, everyone], np.inf
         totals /= sizes[:, None]

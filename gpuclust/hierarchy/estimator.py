@@ -68,10 +68,10 @@ class TreeEstimator(NeighbourEstimator):
             message = (
                 f"{(sizes == 1).sum() / n:.1%} of the rows are alone. Raise distance_threshold from {threshold:.4g}"
             )
-        elif k > 1 and sizes.max() >= NEARLY_ALL * n:
-            message = f"one cluster holds {sizes.max() / n:.1%} of the rows. {if_lumped}"
         elif k > 1 and threshold is None and not Z[1 - k, 2]:
             message = f"rows at no distance had to be parted to make {k} clusters. Lower n_clusters"
+        elif k > 1 and sizes.max() >= NEARLY_ALL * n:
+            message = f"one cluster holds {sizes.max() / n:.1%} of the rows. {if_lumped}"
         else:
             return
         warnings.warn(message, DegenerateClusteringWarning, stacklevel=3)

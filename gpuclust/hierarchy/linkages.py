@@ -1,11 +1,13 @@
 """Agglomerative linkage: which engine and space serve each method, and the public function."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gpuclust.data.precomputed import is_flat
+from gpuclust.data.rows import Rows
 from gpuclust.fitting.parameters import require_choice
 from gpuclust.hierarchy.centroids import merge_centroids
 from gpuclust.hierarchy.greedy import merge_greedily
@@ -36,6 +38,7 @@ def agglomerate(search: Neighbours, method: str) -> np.ndarray:
     """The linkage matrix."""
     if search.n == 1:
         return np.empty((0, 4))
+    _warn_if_distances(search.rows)
     if method == "single":
         return linkage_matrix(*spanning_tree(search, 1))
     rule = Rule[method.upper()]
@@ -43,6 +46,15 @@ def agglomerate(search: Neighbours, method: str) -> np.ndarray:
     merges = None if rule == Rule.MEDOID or not search.metric.squared or small else _from_rows(search, rule)
     merges = merges or _from_matrix(search, rule)
     return linkage_matrix(*(merges if rule in (Rule.CENTROID, Rule.MEDOID) else by_height(*merges)))
+
+
+def _warn_if_distances(rows: Rows | None) -> None:
+    if rows is not None and rows.n == rows.d > 2:
+        corner = rows.take(np.arange(min(rows.n, 32)))[:, :32]
+        if corner.any() and corner.min() >= 0 and not corner.diagonal().any() and np.allclose(corner, corner.T, atol=0):
+            warnings.warn(
+                "X looks like a matrix of distances, but is read as rows: set metric='precomputed'", stacklevel=4
+            )
 
 
 def _matrix_fits(search: Neighbours) -> bool:

@@ -9,7 +9,7 @@ from gpuclust.backends.protocol import Fold
 from gpuclust.data.memory import Budget
 from gpuclust.data.precomputed import row_offsets
 from gpuclust.hierarchy.merges import TIE, Merges, Rule, merged_key, ordered, precedes
-from gpuclust.scans.groups import Groups, condensed
+from gpuclust.scans.groups import Groups, condensed, require_addable
 from gpuclust.scans.neighbours import Neighbours
 
 
@@ -22,10 +22,8 @@ def claim_matrix(budget: Budget, n: int, what: str, remedy: str) -> None:
 
 
 def row_distances(search: Neighbours, to_square: bool) -> np.ndarray:
-    distances, most = condensed(search, Groups.singles(np.arange(search.n)), Fold.MAX), 1e145 if to_square else 1e290
-    if not (search.metric.squared or distances.max(initial=0) <= most):  # valid rows keep the others under it
-        raise ValueError(f"a distance of {distances.max():.3g} is too large to add up: keep them under {most:g}")
-    return distances
+    distances = condensed(search, Groups.singles(np.arange(search.n)), Fold.MAX)
+    return distances if search.metric.squared else require_addable(distances, to_square)
 
 
 @helper

@@ -44,7 +44,7 @@ def divide(
     threads: int,
 ) -> Division:
     def splittable(cluster: Cluster) -> bool:
-        return len(cluster.members) > too_small and cluster.width >= threshold
+        return len(cluster.members) > too_small and _width(cluster) >= threshold
 
     waiting, leaves, heights, centres = [_entry(whole)], [], [], []
     ends: list[tuple[int, int]] = []
@@ -64,22 +64,26 @@ def divide(
                 ready[done.members[0]] = result
         result = ready.pop(first)
         ends.append((result.parts[0].members[0], result.parts[1].members[0]))
-        heights.append(cluster.width)
+        heights.append(_width(cluster))
         centres.append(result.centres)
         for part in result.parts:
             heapq.heappush(waiting, _entry(part))
         search.progress.advance()
     leaves += [cluster for *_, cluster in waiting]
-    widest = max((leaf.width for leaf in leaves if len(leaf.members) > too_small), default=-1.0)
+    widest = max((_width(leaf) for leaf in leaves if len(leaf.members) > too_small), default=-1.0)
     inside = np.concatenate([_balanced(leaf.members) for leaf in leaves])
     merges = np.vstack([inside, np.array(ends[::-1], np.int64).reshape(-1, 2)])
     Z = linkage_matrix(merges, np.append(np.zeros(len(inside)), heights[::-1]))
     return Division(Z, len(leaves), widest, centres, ends)
 
 
+def _width(cluster: Cluster) -> float:
+    """Eleven digits leave out the backends' rounding, so that ties go to the lowest row."""
+    return float(f"{cluster.width:.10e}")
+
+
 def _entry(cluster: Cluster) -> tuple[float, int, Cluster]:
-    """The widest comes first. Eleven digits leave out the backends' rounding, so that ties go to the lowest row."""
-    return -float(f"{cluster.width:.10e}"), int(cluster.members[0]), cluster
+    return -_width(cluster), int(cluster.members[0]), cluster
 
 
 def _balanced(members: np.ndarray) -> np.ndarray:

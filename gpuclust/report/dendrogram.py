@@ -49,8 +49,8 @@ def plot_dendrogram(
     k = require_count("n_clusters", getattr(tree, "n_clusters_", 1) if n_clusters is None else n_clusters)
     if k > (most := getattr(tree, "n_leaves_", n)):
         raise ValueError(f"the tree has {most} leaves, so it cannot give {k} clusters")
-    if names is not None and len(names) != n:
-        raise ValueError(f"names has {len(names)} entries, but the tree has {n} rows")
+    if names is not None and np.shape(names) != (n,):
+        raise ValueError(f"names must be a list of {n} texts, one for each row, but has shape {np.shape(names)}")
     wanted = int(np.clip(2 * k, _LEAST_LEAVES, _MOST_LEAVES)) if leaves is None else require_count("leaves", leaves, 2)
     shown = min(wanted, most)
 
@@ -58,11 +58,13 @@ def plot_dendrogram(
     branches, bars = figure.subplots(1, 2, sharey=True, width_ratios=[3, 1])
     nodes, firsts, sizes = np.unique(top_nodes(Z, shown), return_index=True, return_counts=True)
     clusters = cut(Z, k)[firsts] if 1 < k <= shown else np.full(shown, -1)
-    order, colours = _draw_branches(branches, Z, nodes, clusters, k)
+    order, colours = _draw_branches(branches, Z, nodes, clusters, k, _cut_level(tree, Z, k) if 1 < k <= shown else None)
 
     texts = [] if names is None else [" ".join(str(name).split()) for name in np.asarray(names, object)[firsts[order]]]
     ticks = [text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…" for text in texts]
-    if not ticks and clusters.min() >= 0:
+    if not ticks and shown == n:
+        ticks = [f"row {row}" for row in firsts[order]]
+    elif not ticks and clusters.min() >= 0:
         ticks = [f"cluster {label}" for label in clusters[order]]
         ticks = [tick * (tick != before) for tick, before in zip(ticks, ["", *ticks], strict=False)]
     bars.bar_label(
@@ -80,8 +82,18 @@ def plot_dendrogram(
     return figure
 
 
+def _cut_level(tree: Any, Z: np.ndarray, k: int) -> tuple[float, str]:
+    """Where to draw the cut, and its caption. It names a height only if that height gives these clusters."""
+    above, below = Z[1 - k :, 2].min(), max(Z[: 1 - k, 2].max(initial=0), getattr(tree, "_unsplit_width", 0))
+    middle, given = (above + below) / 2, getattr(tree, "distance_threshold", None)
+    for level in [given or 0, *(float(f"{middle:.{digits}g}") for digits in range(3, 12))]:
+        if below < level <= above:
+            return level, f"cut at {level:.12g}"
+    return middle, "cut by the order of the merges"
+
+
 def _draw_branches(
-    axes: Axes, Z: np.ndarray, nodes: np.ndarray, clusters: np.ndarray, k: int
+    axes: Axes, Z: np.ndarray, nodes: np.ndarray, clusters: np.ndarray, k: int, level: tuple[float, str] | None
 ) -> tuple[list[int], list]:
     """Returns the places in `nodes` from top to bottom, and their colours."""
     n, shown = len(Z) + 1, len(nodes)
@@ -97,6 +109,7 @@ def _draw_branches(
 
     # The merges at the top can all be of nearly one height, so the axis starts just under them.
     low, high = (merges[:, 2].min(), merges[:, 2].max()) if len(merges) else (0.0, 0.0)
+    low = low if level is None else min(low, level[0])
     margin = 0.06 * ((high - low) or high or 1)
     base = 0.0 if shown == n else max(low - margin, 0.0)
     tips = {nodes[at]: (base, float(y), colours[y]) for y, at in enumerate(order)}
@@ -107,9 +120,8 @@ def _draw_branches(
             axes.plot(xs, ys, color=ink, linewidth=1.2)
         axes.plot([height, height], [y0, y1], color=colour, linewidth=1.2)
         tips[node] = height, (y0 + y1) / 2, colour
-    if 1 < k <= shown:
-        level = (Z[n - k, 2] + (Z[n - k - 1, 2] if k < shown else base)) / 2
-        axes.axvline(level, color="black", linestyle="--", linewidth=1)
-        axes.set_title(f"cut at {level:.4g}", size=9, x=1 - (level - base) / (high + margin / 2 - base))
+    if level is not None:
+        axes.axvline(level[0], color="black", linestyle="--", linewidth=1)
+        axes.set_title(level[1], size=9, x=1 - (level[0] - base) / (high + margin / 2 - base))
     axes.set(xlabel="height", xlim=(high + margin / 2, base))
     return order, colours

@@ -90,7 +90,7 @@ def tiles(
     def reduce(p: Piece, q: Piece, reductions: list[Reduction]) -> list[np.ndarray]:
         if rows is None or metric.function:
             assert search.measure is not None
-            tile = search.measure(p.rows, q.rows).distances
+            tile = require_addable(search.measure(p.rows, q.rows).distances)
             return [reduce_tile(tile, reduction) for reduction in reductions]
         x, y = rows.block.gather(p.rows), rows.block.gather(q.rows)
         return rows.backend.reduce_distances(x, y, FORMULAS[metric.name], metric.p, precision, reductions)
@@ -102,6 +102,13 @@ def tiles(
         share = p.places.start / len(a.rows)
         done(share * (2 - share) if b is a else share)
         yield p, q, results
+
+
+def require_addable(distances: np.ndarray, to_square: bool = False) -> np.ndarray:
+    """Valid rows keep the Euclidean family's small enough, but a user's own may stand for infinity."""
+    if not (largest := distances.max(initial=0)) <= (most := 1e145 if to_square else 1e290):
+        raise ValueError(f"a distance of {largest:.3g} is too large to add up: keep them under {most:g}")
+    return distances
 
 
 def _pieces(groups: Groups, side: int) -> list[Piece]:

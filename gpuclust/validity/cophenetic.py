@@ -8,9 +8,10 @@ from scipy.cluster.hierarchy import leaves_list
 
 from gpuclust.backends.cpu.jit import greater, kernel
 from gpuclust.backends.protocol import Fold, Reduction
+from gpuclust.data.precomputed import is_flat
 from gpuclust.data.trees import as_linkage
 from gpuclust.scans.groups import Groups, tiles
-from gpuclust.scans.metric import resolve_metric
+from gpuclust.scans.metric import Metric, resolve_metric
 from gpuclust.scans.opening import as_source, open_scans, values_of
 
 
@@ -26,7 +27,7 @@ def cophenetic_correlation(
 ) -> float:
     """The correlation between each pair's distance and the height at which the linkage matrix Z joins it.
 
-    It is NaN if either is constant.
+    It is NaN if either is constant. As for `linkage`, a 1-d X is condensed distances.
 
     Examples
     --------
@@ -35,7 +36,7 @@ def cophenetic_correlation(
     >>> round(cophenetic_correlation(linkage(X, "average"), X), 4)
     0.9707
     """
-    Z, resolved = as_linkage(Z), resolve_metric(metric, metric_params)
+    Z, resolved = as_linkage(Z), Metric("precomputed") if is_flat(X) else resolve_metric(metric, metric_params)
     source, n = as_source(X, resolved), len(Z) + 1
     if (rows := values_of(source).shape[0]) != n:
         raise ValueError(f"Z joins {n} rows, but X has {rows}")

@@ -50,7 +50,7 @@ def davies_bouldin_score(X: Any, labels: Any, *, device: str = "auto", max_memor
         clusters = centroids(search.rows, codes)
         radii, k = clusters.average(np.sqrt(clusters.squares)), len(clusters.sizes)
         means = Workspace(search.rows.backend, search.budget).load_points(clusters.means, "the clusters' means")
-        worst, step = np.empty(k), max(_BLOCK_FLOATS // k, 1)
+        worst, step = np.empty(k), max(min(_BLOCK_FLOATS, search.budget.spare() // 32) // k, 1)
         for start in range(0, k, step):
             gaps = distance_matrix(replace(means, block=means.block.slice(start, start + step)), means, "euclidean")
             np.fill_diagonal(gaps[:, start:], np.inf)

@@ -5,6 +5,7 @@ import pytest
 
 import gpuclust as gc
 from tests.density.textbook import clumps
+from tests.reference import rng
 
 
 def bars(figure):
@@ -21,6 +22,21 @@ def test_the_bars_of_one_colour_add_up_to_a_cluster(estimator):
     assert len(bars(figure)) == min(30, model.n_leaves_)
     (line,) = [line for line in figure.axes[0].lines if line.get_linestyle() == "--"]
     assert model.distances_[-6] < line.get_xdata()[0] < model.distances_[-5]
+
+
+@pytest.mark.parametrize("model", [gc.AgglomerativeClustering(linkage="centroid"), gc.DivisiveClustering(12)], ids=repr)
+def test_the_caption_names_a_height_that_gives_the_cut(model):
+    model.fit(rng(0).normal(size=(300, 5)))
+    captions = {k: gc.plot_dendrogram(model, k, leaves=k).axes[0].get_title() for k in (2, 3, 6, 7, 12)}
+    heights = {k: float(text.split()[-1]) for k, text in captions.items() if text.startswith("cut at")}
+    assert heights
+    assert all(model.cut(height=height).max() + 1 == k for k, height in heights.items())
+
+
+def test_a_small_tree_names_its_rows_and_its_threshold():
+    figure = gc.plot_dendrogram(gc.AgglomerativeClustering(None, distance_threshold=2).fit([[0], [9], [1]]))
+    assert [tick.get_text() for tick in figure.axes[1].get_yticklabels()] == ["row 1", "row 0", "row 2"]
+    assert figure.axes[0].get_title() == "cut at 2"
 
 
 def test_a_cut_below_the_picture_is_said_to_be():

@@ -105,6 +105,13 @@ def test_when_k_clusters_cannot_be_had(split):
         assert gc.DivisiveClustering(3, split=split).fit_predict([[0.1]] * 3 + [[7]] * 3).max() == 2
 
 
+@pytest.mark.parametrize("height", [0.1, 0.2])
+def test_a_round_threshold_on_decimal_data(height):
+    X = np.arange(1, 13)[:, None] * 0.1
+    expected = gc.DivisiveClustering(None, distance_threshold=height).fit_predict(X)
+    assert np.array_equal(gc.DivisiveClustering(12).fit(X).cut(height=height), expected)
+
+
 def test_scipy_can_walk_the_tree_of_many_rows():
     Z = gc.DivisiveClustering(3, split="kmeans", random_state=0).fit(rng(8).random((3000, 2))).linkage_matrix_
     assert len(hierarchy.dendrogram(Z, no_plot=True)["leaves"]) == 3000

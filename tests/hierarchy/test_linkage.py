@@ -137,6 +137,12 @@ def test_a_roomy_memory_cap_changes_no_tie(method, monkeypatch):
     assert np.array_equal(gc.linkage(TIED["bits"], method, max_memory="1GB"), gc.linkage(TIED["bits"], method))
 
 
+def test_distances_passed_as_rows_are_pointed_out():
+    with pytest.warns(UserWarning, match="looks like a matrix of distances") as caught:
+        gc.linkage(distances(clumps(4, 20, 3)))
+    assert caught[0].filename == __file__
+
+
 def test_a_function_as_metric():
     X = clumps(5, 40, 3)
     Z = gc.linkage(X, "average", lambda a, b, power: np.abs(a - b).sum() ** power, metric_params={"power": 0.5})

@@ -96,6 +96,9 @@ def test_a_correlation_with_a_constant_is_nan():
 def test_precomputed_distances():
     X, labels = clumps(6, 90, 4), labels_for(6, 90)
     Z = gc.linkage(X, "ward")
+    assert gc.cophenetic_correlation(Z, pdist(X)) == pytest.approx(hierarchy.cophenet(Z, pdist(X))[0])
+    with pytest.raises(ValueError, match="too large to add up"):
+        gc.silhouette_score(np.where(pdist(X) > 2, 1e308, pdist(X)), labels, metric="precomputed")
     for given in (pdist(X), squareform(pdist(X)) + 1e-3 * np.eye(90)):
         for index in (gc.silhouette_score, gc.dunn_index):
             assert index(given, labels, metric="precomputed") == pytest.approx(index(X, labels), rel=1e-10)
@@ -110,6 +113,7 @@ def test_labels_in_any_form_and_a_tight_memory_cap(index):
     names = np.array(["b", "NA", "-1"])[labels]
     for form in (names, names.tolist(), pd.Series(names), pd.Categorical(names), labels / 2, labels[:, None]):
         assert index(X, form) == pytest.approx(index(X, labels))
+    assert index(X, ["b", -1, 7] * 30) == pytest.approx(index(X, [0, -1, 1] * 30))
     assert index(X, labels, max_memory="30KB") == pytest.approx(index(X, labels))
 
 
@@ -120,6 +124,7 @@ def test_labels_in_any_form_and_a_tight_memory_cap(index):
         ([0, 1], "X has 3 rows"),
         ([0, 0, -1], "1 cluster"),
         ([0, 1, np.nan], "NaN at row 2"),
+        (["a", np.nan, "b"], "row 1 holds nan"),
         (["a", None, "b"], "row 1 holds None"),
         (pd.Series(["a", "b", np.nan]), "row 2 holds nan"),
     ],
