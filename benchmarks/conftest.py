@@ -131,7 +131,7 @@ def _rounds(seconds):
 def race(benchmark, report):
     """race(work, ours, {peer's name: (function, target ratio or None)}) gives our result and the peers'.
 
-    Each side's time is its best run, after one to warm up. A peer that takes over 5 s runs once.
+    Each side's time is its best run, after one to warm up. A peer that takes over `patience` seconds runs once.
     """
 
     def timed(function):
@@ -139,7 +139,7 @@ def race(benchmark, report):
         result = function()
         return time.perf_counter() - started, result
 
-    def run(work, ours, peers):
+    def run(work, ours, peers, patience=5):
         time.sleep(0.2)  # lets the threads that spin after a BLAS call go to sleep
         ours()
         times, latest, results = [], [], {}
@@ -152,7 +152,7 @@ def race(benchmark, report):
         best, (result,) = min(times), latest
         for name, (peer, target) in peers.items():
             seconds, results[name] = timed(peer)
-            if seconds < 5 or name.startswith("flashlib"):  # its first run compiles and tunes kernels
+            if seconds < patience or name.startswith("flashlib"):  # its first run compiles and tunes kernels
                 seconds = min(timed(peer)[0] for _ in range(_rounds(seconds)))
             ratio = benchmark.extra_info[name] = seconds / best
             goal = (f"{target:g}x", ratio >= target) if target else ()

@@ -59,7 +59,9 @@ def test_linkage(race, rows, source, n, method, metric, target):
     }
     if linkage_vector and X.shape[1] <= 5 and method != "average":
         peers["fastcluster with no matrix"] = (lambda: linkage_vector(X, method), None)
-    Z, _ = race(f"{method} linkage, {metric}, {title}", lambda: gc.linkage(X, method, metric, device="cpu"), peers)
+    # The peer always repeats, as a first run can spend half its time on the matrix's fresh pages.
+    work = f"{method} linkage, {metric}, {title}"
+    Z, _ = race(work, lambda: gc.linkage(X, method, metric, device="cpu"), peers, patience=np.inf)
     exact = matrix_route(X.astype(np.float64), method, metric)
     apart = exact[:, 2] > 1e-6  # copies of a row merge in any order
     np.testing.assert_allclose(Z[apart, 2:], exact[apart, 2:], rtol=1e-7)

@@ -42,7 +42,7 @@ def agglomerate(search: Neighbours, method: str) -> np.ndarray:
     if method == "single":
         return linkage_matrix(*spanning_tree(search, 1))
     rule = Rule[method.upper()]
-    small = search.n <= SMALL_MATRIX and rule in (Rule.COMPLETE, Rule.AVERAGE) and _matrix_fits(search)
+    small = search.n <= SMALL_MATRIX and _matrix_fits(search)
     merges = None if rule == Rule.MEDOID or not search.metric.squared or small else _from_rows(search, rule)
     merges = merges or _from_matrix(search, rule)
     return linkage_matrix(*(merges if rule in (Rule.CENTROID, Rule.MEDOID) else by_height(*merges)))
