@@ -67,6 +67,7 @@ def test_hdbscan(race, rows, source, n, min_samples, target):
         f"HDBSCAN, {title}, min_samples={min_samples}",
         lambda: gc.HDBSCAN(min_samples, device="cpu").fit(X),
         {"scikit-learn, brute force": (lambda: peer.fit(X), target)},
+        patience=np.inf,  # a first run is slowed by its matrix's fresh pages
     )
     np.testing.assert_allclose(model._edges[1], peer._single_linkage_tree_["value"], atol=1e-6)
     assert_spanning_tree(model, X)

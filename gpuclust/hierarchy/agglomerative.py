@@ -1,16 +1,20 @@
 """The AgglomerativeClustering estimator: parameters and results around `linkages` and `criteria`."""
 
 import math
+import warnings
 from typing import Any, Self
 
 import numpy as np
 
+from gpuclust.exceptions import DegenerateClusteringWarning
 from gpuclust.fitting.parameters import require_choice, require_count
 from gpuclust.hierarchy.criteria import CRITERIA, score_cuts
 from gpuclust.hierarchy.estimator import TreeEstimator, require_enough_rows
 from gpuclust.hierarchy.linkages import agglomerate, check_method
 from gpuclust.hierarchy.merges import TIE
 from gpuclust.scans.metric import Metric, resolve_metric
+
+NO_STRUCTURE = 0.05  # a best silhouette under this says that the rows have no natural count
 
 
 class AgglomerativeClustering(TreeEstimator):
@@ -111,6 +115,11 @@ class AgglomerativeClustering(TreeEstimator):
         self.scores_ = scores
         advice = "Remove outliers, or raise n_clusters" if self.linkage == "ward" else "Try linkage='ward'"
         self._set_tree(Z, k, len(Z) + 1, advice)
+        if scores and self.criterion == "silhouette" and scores[k] < NO_STRUCTURE:
+            message = (
+                f"no cut stands out: the best silhouette is {scores[k]:.2g}. Set n_clusters to the detail you want"
+            )
+            warnings.warn(message, DegenerateClusteringWarning, stacklevel=2)
         return self
 
     def _count_at(self, heights: np.ndarray, height: float) -> int:

@@ -94,6 +94,7 @@ def test_precomputed_fits_and_predicts():
         ({"n_clusters": 3, "linkage": "single"}, "one cluster holds .* Try linkage='ward'"),
         ({"n_clusters": None, "distance_threshold": 1e9}, "Lower distance_threshold"),
         ({"n_clusters": None, "distance_threshold": 1e-9}, "Raise distance_threshold"),
+        ({"n_clusters": "auto"}, "no cut stands out"),
         ({"n_clusters": 201}, "rows at no distance had to be parted"),
     ],
 )
