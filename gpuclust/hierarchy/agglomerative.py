@@ -14,7 +14,7 @@ from gpuclust.hierarchy.linkages import agglomerate, check_method
 from gpuclust.hierarchy.merges import TIE
 from gpuclust.scans.metric import Metric, resolve_metric
 
-NO_STRUCTURE = 0.05  # a best silhouette under this says that the rows have no natural count
+NO_STRUCTURE = 0.1  # a best silhouette under this says that the rows have no natural count
 
 
 class AgglomerativeClustering(TreeEstimator):
