@@ -73,3 +73,14 @@ def assert_heights(Z, X, method, checked=20):
         (left, right), weight = map(mean, (int(a), int(b))), 2 * sizes[int(a)] * sizes[int(b)] / size
         expected = np.sqrt(weight) * np.linalg.norm(left - right) if method == "ward" else 1 - left @ right
         assert height == pytest.approx(expected, rel=1e-9, abs=1e-12)
+
+
+def assert_no_swap_helps(model, X, metric="euclidean", checked=100):
+    """For the rows nearest to the medoids, which are the likeliest to do better."""
+    X = X.astype(np.float64)
+    to_medoids = cdist(X, X[model.medoid_indices_], metric)
+    first, second = np.sort(to_medoids)[:, :2].T
+    np.testing.assert_allclose(model.inertia_, first.sum(), rtol=1e-6)
+    for line in cdist(X[np.argsort(first)[len(model.medoid_indices_) :][:checked]], X, metric):
+        own = np.bincount(to_medoids.argmin(axis=1), line.clip(first, second) - first)
+        assert np.minimum(line - first, 0).sum() + own.min() > -1e-7 * first.sum()

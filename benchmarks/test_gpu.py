@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from sklearn.metrics import adjusted_rand_score
 
 import gpuclust as gc
@@ -14,6 +15,7 @@ from benchmarks.answers import (
     assert_dbscan,
     assert_exact,
     assert_heights,
+    assert_no_swap_helps,
     assert_spanning_tree,
     neighbour_distance,
     random_start,
@@ -130,7 +132,50 @@ def test_linkage(report, cupy, toy, method, metric):
     assert_heights(Z, X, method)
 
 
+def pytorch_fuzzy_centres(x, centres, m):
+    """Bezdek's iteration in chunks, in float32 with TF32 off, which is PyTorch's default."""
+    import torch
+
+    for _ in range(ITERATIONS):
+        sums, totals, lengths = torch.zeros_like(centres), 0, centres.square().sum(dim=1)
+        for rows in x.split(1 << 16):
+            squares = torch.addmm(lengths, rows, centres.T, alpha=-2).add_(rows.square().sum(dim=1, keepdim=True))
+            pulls = squares.clamp_min_(1e-30).log_().mul_(-1 / (m - 1)).softmax(dim=1).pow_(m)
+            sums, totals = sums.addmm_(pulls.T, rows), totals + pulls.sum(dim=0)
+        centres = sums / totals[:, None]
+    return centres.cpu().numpy()
+
+
+def test_fuzzy(race, cupy, toy):
+    X, k, m = generated(*((100, 24) if toy else (1_000_000, 384))), 4 if toy else 256, 1.025
+    rows, start, peers = cupy.asarray(X), random_start(X, k), {}
+    if importlib.util.find_spec("torch"):
+        import torch
+
+        x, first = (torch.from_numpy(a).to("cuda" if torch.cuda.is_available() else "cpu") for a in (X, start))
+        peers[f"PyTorch on {x.device.type}"] = (lambda: pytorch_fuzzy_centres(x, first, m), 2)
+    model = gc.FuzzyCMeans(k, m=m, init=start, max_iter=ITERATIONS, tol=0, device="cuda")
+    work = f"fuzzy c-means, {len(X):,} x {X.shape[1]}, k={k}, {ITERATIONS} iterations"
+    _, results = race(work, lambda: model.fit(rows), peers)
+    assert np.array_equal(model.labels_[:200], cdist(X[:200], model.cluster_centers_).argmin(axis=1))
+    for centres in results.values():
+        np.testing.assert_allclose(model.cluster_centers_, centres, atol=1e-3)
+
+
+def test_medoids(report, cupy, toy):
+    """It runs once, after a small one to compile the kernels."""
+    X, k = generated(*((100, 24) if toy else (1_000_000, 384)))[:100_000], 4 if toy else 100
+    rows, model = cupy.asarray(X), gc.KMedoids(k, random_state=0)
+    model.fit(rows[:5000])
+    started = time.perf_counter()
+    model.fit(rows)
+    seconds = time.perf_counter() - started
+    report(f"k-medoids, {len(X):,} x {X.shape[1]}, k={k}", f"{seconds:.3g} s", "no peer", "", "10 s", seconds <= 10)
+    assert_no_swap_helps(model, X, checked=20)
+
+
 OTHER_METHODS = {
+    "ECF-means": lambda X, device: gc.ECFMeans(8, 3, random_state=0, device=device).fit_predict(X),
     "QT": lambda X, device: gc.QTClustering(0.6, metric="cosine", device=device).fit_predict(X),
     "deduplicate": lambda X, device: gc.deduplicate(X, 0.4, device=device),
     "region growing": lambda X, device: gc.RegionGrowing(1.0, device=device).fit_predict(X),

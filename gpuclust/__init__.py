@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from gpuclust.hierarchy.divisive import DivisiveClustering
     from gpuclust.hierarchy.linkages import linkage
     from gpuclust.pairwise import pairwise_distances
+    from gpuclust.partitional.ecf import ECFMeans
+    from gpuclust.partitional.fuzzy import FuzzyCMeans
     from gpuclust.partitional.kmeans import KMeans
+    from gpuclust.partitional.medoids.estimator import KMedoids
     from gpuclust.partitional.qt import QTClustering
     from gpuclust.report.dendrogram import plot_dendrogram
     from gpuclust.validity.cophenetic import cophenetic_correlation
@@ -35,7 +38,10 @@ __all__ = [
     "DegenerateClusteringWarning",
     "DeviceError",
     "DivisiveClustering",
+    "ECFMeans",
+    "FuzzyCMeans",
     "KMeans",
+    "KMedoids",
     "MeanShift",
     "QTClustering",
     "RegionGrowing",
@@ -57,6 +63,9 @@ _HOMES = {
     "DBSCAN": "gpuclust.density.dbscan",
     "HDBSCAN": "gpuclust.density.hdbscan",
     "KMeans": "gpuclust.partitional.kmeans",
+    "KMedoids": "gpuclust.partitional.medoids.estimator",
+    "FuzzyCMeans": "gpuclust.partitional.fuzzy",
+    "ECFMeans": "gpuclust.partitional.ecf",
     "MeanShift": "gpuclust.density.mean_shift",
     "QTClustering": "gpuclust.partitional.qt",
     "RegionGrowing": "gpuclust.density.region_growing",

@@ -6,17 +6,20 @@ from functools import partial
 import numpy as np
 
 from gpuclust.backends.cpu.forest import flatten
-from gpuclust.backends.protocol import Fold, Kind, Weighting, stored_as
+from gpuclust.backends.protocol import Fold, Frame, Kind, Weighting, stored_as
 from gpuclust.backends.queries import Blend, Density
+from gpuclust.backends.swaps import Standing
 from gpuclust.data.inputs import Matrix
 from gpuclust.data.rows import Workspace, workspace
 from gpuclust.progress import Progress
 from gpuclust.scans.distances import FORMULAS, distance_matrix, rows_for_metric
+from gpuclust.scans.fuzzy import memberships
 from gpuclust.scans.groups import Groups, between
 from gpuclust.scans.metric import Metric
 from gpuclust.scans.neighbours import Biases, neighbours_of
 from gpuclust.scans.search import Search
 from gpuclust.scans.sums import label_means
+from gpuclust.scans.swaps import floors_of
 
 KINDS = tuple(Kind)
 Check = Callable[[Workspace, Matrix], list[np.ndarray]]
@@ -31,6 +34,9 @@ def compare_kernels(device: str) -> Iterator[tuple[str, str | None]]:
     floats = Matrix(values.astype(np.float32), Kind.FLOAT32, "X", fits_float32=True)
     yield "distances between groups", _compare(_groups, floats, device, 1e-10)
     yield "weighted rankings", _compare(_weighted_rankings, floats, device, tolerance=0.0)
+    yield "fuzzy memberships", _compare(_fuzzy, floats, device, 1e-10)
+    yield "fuzzy step on tensor cores", _compare(_rough_step, floats, device, 1e-5)
+    yield "medoid swaps", _compare(_swaps, floats, device, 1e-3)
     for kind in KINDS:
         matrix = Matrix(stored_as(values, kind), kind, "X", fits_float32=kind != Kind.FLOAT64)
         checks = {"reading rows": _read, "nearest centre": _nearest, "seeding gains": _gains, "centroids": _centroids}
@@ -111,6 +117,28 @@ def _weighted_sums(space: Workspace, matrix: Matrix) -> list[np.ndarray]:
     return [
         part for weighting in Weighting for part in rows.backend.weighted_sums(rows.block, points, weighting, limit)
     ]
+
+
+def _fuzzy(space: Workspace, matrix: Matrix) -> list[np.ndarray]:
+    rows, backend = space.load(matrix), space.backend
+    centres, weights = rows.take(np.arange(5)), backend.to_device(np.linspace(0, 1, rows.n))
+    return [memberships(rows, centres, 1.2), *map(np.array, backend.fuzzy_pull(rows.block, weights, centres, 1.2))]
+
+
+def _rough_step(space: Workspace, matrix: Matrix) -> list[np.ndarray]:
+    rows, backend = space.load(matrix), space.backend
+    frame = Frame(np.zeros(rows.d), 2.0**34)
+    steps = backend.rough_steps(rows.block, backend.to_device(np.linspace(0, 1, rows.n)), frame, rows.budget.spare)
+    pull, unsure = steps.pull(rows.take(np.arange(5)), 1.5)
+    return [*map(np.array, pull), unsure]
+
+
+def _swaps(space: Workspace, matrix: Matrix) -> list[np.ndarray]:
+    with neighbours_of(space.load(matrix), None, Metric("euclidean"), Progress(False)) as search:
+        everyone, floors = np.arange(search.n), floors_of(search)
+        floors.prepare(everyone, np.full(search.n, 1000.0), search.budget.spare())
+        standing = Standing(everyone.astype(np.int32) % 40, np.tile([150.0, 170], (search.n, 1)), np.linspace(9, 1, 40))
+        return [floors.batch(0).bounds(standing, 100, -np.inf)]
 
 
 def _distances(metric: str, space: Workspace, matrix: Matrix) -> list[np.ndarray]:

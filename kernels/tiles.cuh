@@ -1,5 +1,5 @@
 // The tile loop of every screened scan: 128 rows against all the points, 128 at a time, on int8
-// tensor cores. Scores live in registers only.
+// tensor cores. Scores live in registers only. With float products, the codes are those of halves.cuh.
 //
 // Launch: 128 threads a block. The four warps form a 2 x 2 grid of 64 x 64 tiles.
 // Dynamic shared memory is a list of slots, each 128 vectors x 64 codes. The points stream through
@@ -15,6 +15,7 @@ struct Scan {
   const signed char* point_codes;
   const Terms* point_terms;
   int pitch, tiles, kept;
+  int real_rows = TILE;  // float products skip those of the block after these
 };
 
 // The block's rows. Thread t fills entry t; a block that is short of rows repeats its last.
@@ -23,7 +24,8 @@ struct BlockRows {
   i64 index[TILE];
 };
 
-using Dots = int[MY_ROWS / 2][MY_POINTS / 2][4];
+template <class T> using Products = T[MY_ROWS / 2][MY_POINTS / 2][4];
+using Dots = Products<int>;
 
 // Where this thread's r-th row and c-th point lie in the tile. The mma instruction fixes the pattern.
 INLINE int my_row(int r) { return (threadIdx.x >> 6) * 64 + r * 8 + (lane_index() >> 2); }
@@ -48,18 +50,22 @@ struct Step {
   }
 };
 
-INLINE void multiply_slice(Dots& dots, const unsigned char* rows, const unsigned char* points) {
-  const int lane = lane_index();
-  const int row = (threadIdx.x >> 6) * 64 + (lane & 15);
-  const int point = (threadIdx.x >> 5 & 1) * 64 + (lane >> 4) * 8 + (lane & 7);
+// The warp's i-th 16 rows or points, in one half of a slice.
+INLINE void load_rows(unsigned (&a)[4], const unsigned char* slot, int i, int half) {
+  const int lane = lane_index(), row = (threadIdx.x >> 6) * 64 + (lane & 15);
+  ptx::ldmatrix_x4(a, slot + swizzle(row, half * 2 + (lane >> 4)) + i * 16 * SLICE);
+}
+INLINE void load_points(unsigned (&b)[4], const unsigned char* slot, int i, int half) {
+  const int lane = lane_index(), point = (threadIdx.x >> 5 & 1) * 64 + (lane >> 4) * 8 + (lane & 7);
+  ptx::ldmatrix_x4(b, slot + swizzle(point, half * 2 + (lane >> 3 & 1)) + i * 16 * SLICE);
+}
+
+INLINE void multiply_slice(Dots& dots, const unsigned char* rows, const unsigned char* points, int) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     unsigned a[4][4], b[4][4];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      ptx::ldmatrix_x4(a[i], rows + swizzle(row, half * 2 + (lane >> 4)) + i * 16 * SLICE);
-      ptx::ldmatrix_x4(b[i], points + swizzle(point, half * 2 + (lane >> 3 & 1)) + i * 16 * SLICE);
-    }
+    for (int i = 0; i < 4; ++i) load_rows(a[i], rows, i, half), load_points(b[i], points, i, half);
 #pragma unroll
     for (int i = 0; i < 4; ++i)
 #pragma unroll
@@ -67,8 +73,34 @@ INLINE void multiply_slice(Dots& dots, const unsigned char* rows, const unsigned
   }
 }
 
+// The product of the two low halves is too small to count. Tensor cores round toward zero, which over a long
+// sum is a bias, so each slice is summed by itself and then added with ordinary rounding.
+INLINE void multiply_slice(Products<float>& products, const unsigned char* rows, const unsigned char* points, int real) {
+  unsigned b[2][4][4];
+#pragma unroll
+  for (int i = 0; i < 8; ++i) load_points(b[i / 4][i % 4], points, i % 4, i / 4);
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    // The branch also keeps the compiler from starting every sum at once, which would spill registers.
+    if (int(threadIdx.x >> 6) * 64 + i * 16 >= real) break;
+    unsigned high[4], low[4];
+    load_rows(high, rows, i, 0), load_rows(low, rows, i, 1);
+#pragma unroll
+    for (int j = 0; j < 8; ++j) {
+      const unsigned *b_high = b[0][j / 2] + j % 2 * 2, *b_low = b[1][j / 2] + j % 2 * 2;
+      float part[4] = {};
+      ptx::mma_f16(part, low, b_high[0], b_high[1]);
+      ptx::mma_f16(part, high, b_low[0], b_low[1]);
+      ptx::mma_f16(part, high, b_high[0], b_high[1]);
+#pragma unroll
+      for (int e = 0; e < 4; ++e) products[i][j][e] += part[e];
+    }
+  }
+}
+
 // Calls finish(first point, dots) for each tile. `block` must be filled, and a barrier passed.
-template <class Finish> INLINE void for_each_tile(const Scan& scan, const BlockRows& block, Finish finish) {
+template <class T = int, class Finish>
+INLINE void for_each_tile(const Scan& scan, const BlockRows& block, Finish finish) {
   const int slices = scan.pitch / SLICE;
   // A thread copies one chunk of four vectors, 32 apart.
   const int vector = threadIdx.x >> 2, chunk = threadIdx.x & 3, place = swizzle(vector, chunk);
@@ -95,12 +127,12 @@ template <class Finish> INLINE void for_each_tile(const Scan& scan, const BlockR
 
   while (working.tile < scan.tiles) {
     const int first_point = working.tile * TILE;
-    Dots dots = {};
+    Products<T> dots = {};
     do {
       ptx::cp_async_wait<STAGES - 2>();
       __syncthreads();  // this step's slots have landed, and the last step's are free
       load_next();
-      multiply_slice(dots, working.row_slot(scan.kept), working.point_slot());
+      multiply_slice(dots, working.row_slot(scan.kept), working.point_slot(), scan.real_rows);
       working.advance(slices);
     } while (working.slice != 0);
     finish(first_point, dots);

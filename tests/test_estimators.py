@@ -1,4 +1,4 @@
-"""What all the estimators on the neighbourhood scans have in common."""
+"""What all the estimators but KMeans have in common."""
 
 import pickle
 import warnings
@@ -21,6 +21,10 @@ ESTIMATORS = [
     *(pytest.param(partial(gc.AgglomerativeClustering, 5, linkage=name), id=name) for name in ("complete", "average")),
     pytest.param(partial(gc.DivisiveClustering, 5), id="diana"),
     pytest.param(partial(gc.DivisiveClustering, 5, split="kmeans", random_state=0), id="bisecting"),
+    *(pytest.param(partial(gc.KMedoids, 5, method=name, random_state=0), id=name) for name in ("fasterpam", "pam")),
+    pytest.param(partial(gc.KMedoids, 5, method="sampled", sample_size=50, n_samples=2, random_state=0), id="sampled"),
+    pytest.param(partial(gc.FuzzyCMeans, 3, max_iter=12, random_state=0), id="fuzzy"),
+    pytest.param(partial(gc.ECFMeans, 3, n_runs=2, init="random", max_iter=3, random_state=0), id="ecf"),
 ]
 THRESHOLDS = {
     gc.DBSCAN: "eps",
@@ -28,6 +32,7 @@ THRESHOLDS = {
     gc.MeanShift: "bandwidth",
     gc.RegionGrowing: "threshold",
 }
+RANDOM_START = {"check_sample_weight_equivalence_on_dense_data": "a random start depends on the order of the rows"}
 each_estimator = pytest.mark.parametrize("estimator", ESTIMATORS)
 
 
@@ -37,7 +42,7 @@ def results(model):
 
 def assert_same_fit(a, b):
     for name, value in results(a).items():
-        rounded = name in ("cluster_centers_", "linkage_matrix_", "distances_")
+        rounded = name in ("cluster_centers_", "linkage_matrix_", "distances_", "objective_")
         if name != "scores_":
             np.testing.assert_allclose(getattr(b, name), value, rtol=1e-10 * rounded, err_msg=name)
 
@@ -161,6 +166,11 @@ def test_bad_rows_are_named_and_leave_the_model_as_it_was(device, estimator):
         *(gc.DBSCAN(min_samples=0), gc.DBSCAN(metric="haversine"), gc.DBSCAN(metric_params={"w": 1})),
         *(gc.HDBSCAN(1), gc.HDBSCAN(alpha=0), gc.HDBSCAN(store_centers="mean"), gc.HDBSCAN(allow_single_cluster="no")),
         *(gc.QTClustering(min_cluster_size=0.5), gc.MeanShift(kernel="cubic"), gc.RegionGrowing(criterion="max")),
+        *(gc.FuzzyCMeans(m=value) for value in (1, 0.5, np.inf, np.nan, "soft", None)),
+        *(gc.FuzzyCMeans(init="ward"), gc.FuzzyCMeans(init=[[0, 0]]), gc.FuzzyCMeans(metric="manhattan")),
+        *(gc.FuzzyCMeans(10), gc.FuzzyCMeans(tol=-1), gc.ECFMeans(10), gc.ECFMeans(n_runs=0), gc.ECFMeans(init=None)),
+        *(gc.KMedoids(10), gc.KMedoids(method="clara"), gc.KMedoids(sample_size=7), gc.KMedoids(max_iter=0)),
+        *(gc.KMedoids(init=value) for value in ("build", [0] * 8, [*range(2, 10)], [*range(-1, 7)], [0.5] * 8)),
     ],
     ids=repr,
 )
@@ -214,8 +224,13 @@ def test_progress_goes_to_stderr(estimator, capsys):
         gc.AgglomerativeClustering(),
         gc.DivisiveClustering(),
         gc.DivisiveClustering(split="kmeans"),
+        gc.FuzzyCMeans(),
+        gc.ECFMeans(n_runs=3),
+        gc.KMedoids(),
+        gc.KMedoids(method="pam"),
     ],
-    expected_failed_checks=lambda _: {
+    expected_failed_checks=lambda model: {
+        **(RANDOM_START if isinstance(model, gc.FuzzyCMeans | gc.ECFMeans) else {}),
         "check_dtype_object": "a cell that is not a number raises a ValueError that names its row, not a TypeError",
     },
 )

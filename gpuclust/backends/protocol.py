@@ -15,7 +15,9 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from gpuclust.backends.fuzzy import Pull, RoughSteps
 from gpuclust.backends.queries import Join
+from gpuclust.backends.swaps import Floors
 
 Array: TypeAlias = Any  # a C-contiguous array in the backend's own memory
 
@@ -194,6 +196,9 @@ class Backend(Protocol):
     def join(self, x: Block, y: Block, frame: Frame, spare_bytes: Callable[[], int]) -> Join:
         """A screened join of x's rows with y's, whose keys are exact distances. y may be x."""
 
+    def floors(self, block: Block, frame: Frame, formula: Formula, p: float, precision: np.dtype) -> Floors:
+        """The screen for swaps among the block's rows. `precision` is as for `reduce_distances`."""
+
     def weighted_sums(
         self, block: Block, points: np.ndarray, weighting: Weighting, limit: float
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -201,6 +206,14 @@ class Backend(Protocol):
 
         A flat weight is exact. The sums are the same across backends up to rounding.
         """
+
+    def memberships(self, block: Block, centres: np.ndarray, m: float, out: np.ndarray) -> None:
+        """Fill the (n, k) host matrix `out` with the rows' fuzzy memberships in the host's centres, in float64."""
+
+    def fuzzy_pull(self, block: Block, weights: Array, centres: np.ndarray, m: float) -> Pull:
+        """A step of fuzzy c-means in float64."""
+
+    def rough_steps(self, block: Block, weights: Array, frame: Frame, spare_bytes: Callable[[], int]) -> RoughSteps: ...
 
     def move_rows(self, block: Block, weights: Array, fixed: FixedPoint, old: Array, new: Array, sums: Array) -> None:
         """Move each weighted row from `sums[old]` (none if negative) to `sums[new]`, then set old = new.

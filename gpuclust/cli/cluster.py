@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import gpuclust
-from gpuclust.cli.methods import LINKAGES, METHODS, OUTPUTS, add_method_arguments, given_options
+from gpuclust.cli.methods import METHODS, OUTPUTS, PRESETS, add_method_arguments, given_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
     figure = picture and gpuclust.plot_dendrogram(model)
     write_npy(args.output, labels)
     for attribute, path in outputs.items():
-        write_npy(path, getattr(model, attribute))
+        write_npy(path, _result(model, attribute, X))
     if picture:
         write_whole(picture, lambda file: figure.savefig(file, format=picture.suffix[1:], dpi=150))
     if not args.quiet:
@@ -60,18 +60,24 @@ def _fit(estimator: Any, X: Any, parameters: dict[str, Any], args: argparse.Name
     weights = {"sample_weight": parameters.pop("weights")} if "weights" in parameters else {}
     if "p" in parameters:
         parameters["metric_params"] = {"p": parameters.pop("p")}
-    if args.method in ("kmeans", "divisive"):
-        parameters["random_state"] = args.seed
-    if args.method in LINKAGES:
-        parameters["linkage"] = args.method
-    return estimator(**parameters).fit(X, **weights)
+    model = estimator(**parameters, **PRESETS.get(args.method, {}))
+    if hasattr(model, "random_state"):
+        model.set_params(random_state=args.seed)
+    return model.fit(X, **weights)
+
+
+def _result(model: Any, attribute: str, X: Any) -> Any:
+    """Fuzzy c-means keeps no memberships."""
+    return model.predict_proba(X) if attribute == "membership_" and hasattr(model, "m_") else getattr(model, attribute)
 
 
 def _summary(model: Any, seconds: float, args: argparse.Namespace) -> str:
     import numpy as np
 
     labels, reported = model.labels_, METHODS[args.method].reported
-    sizes = np.bincount(labels[labels >= 0], minlength=args.n_clusters if args.method == "kmeans" else 0)
+    sizes = np.bincount(
+        labels[labels >= 0], minlength=args.n_clusters if METHODS[args.method].required == "n_clusters" else 0
+    )
     lines = [
         f"{len(labels):,} rows x {model.n_features_in_:,} features in {len(sizes):,} clusters, "
         f"on {model.device_} in {seconds:.2f} s"

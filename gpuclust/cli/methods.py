@@ -11,14 +11,36 @@ class Method(NamedTuple):
     name: str  # in the gpuclust package
     options: str  # most are its parameters
     required: str = ""  # one of these
-    reported: str | None = None  # the attribute that holds the threshold it used
+    reported: str | None = None  # the attribute for the summary, such as the threshold it used
 
 
 LINKAGES = ("ward", "single", "complete", "average", "centroid", "medoid")
 _TREE_STOPS = "n_clusters distance_threshold levels"
 _TREE_OPTIONS = f"{_TREE_STOPS} metric p tree dendrogram"
+_MEDOID_OPTIONS = "n_clusters metric p init max_iter centers medoids"
+# The parameters that a method's name stands for.
+PRESETS = {"pam": {"method": "pam"}, "sampled-kmedoids": {"method": "sampled"}}
+PRESETS |= {name: {"linkage": name} for name in LINKAGES}
 METHODS = {
     "kmeans": Method("KMeans", "n_clusters metric weights init n_init max_iter tol centers", required="n_clusters"),
+    "fuzzy": Method(
+        "FuzzyCMeans",
+        "n_clusters m metric weights init max_iter tol centers memberships",
+        required="n_clusters",
+        reported="m_",
+    ),
+    "ecf": Method(
+        "ECFMeans",
+        "n_clusters n_runs metric weights max_iter tol centers memberships",
+        required="n_clusters",
+        reported="stability_",
+    ),
+    **dict.fromkeys(
+        ("kmedoids", "pam"), Method("KMedoids", _MEDOID_OPTIONS, required="n_clusters", reported="inertia_")
+    ),
+    "sampled-kmedoids": Method(
+        "KMedoids", f"{_MEDOID_OPTIONS} sample_size n_samples", required="n_clusters", reported="inertia_"
+    ),
     "dbscan": Method("DBSCAN", "eps min_samples metric p weights", reported="eps_"),
     "hdbscan": Method(
         "HDBSCAN",
@@ -43,6 +65,8 @@ METHODS = {
 # The options that name a file to write, and the attribute that goes there.
 OUTPUTS = {
     "centers": "cluster_centers_",
+    "memberships": "membership_",
+    "medoids": "medoid_indices_",
     "probabilities": "probabilities_",
     "outlier_scores": "outlier_scores_",
     "tree": "linkage_matrix_",
@@ -77,10 +101,14 @@ OPTIONS = {
     "metric": _option(METRICS, "%(choices)s; default: euclidean") | {"metavar": "NAME"},
     "p": _option(float, "the power for minkowski"),
     "weights": _option(Path, "a .npy file with a weight for each row"),
-    "init": _option(Path, "a .npy file of starting centres; default: k-means++"),
+    "init": _option(Path, "a .npy file of starting centres, or of row numbers for medoids"),
     "n_init": _option(int, "starts to try; default: 1"),
-    "max_iter": _option(int, "the most iterations; default: 300"),
-    "tol": _option(float, "the centre shift that counts as converged; default: 1e-4"),
+    "max_iter": _option(int, "the most iterations; default: 300, or no limit for medoids"),
+    "tol": _option(float, "the centre shift that counts as converged; default: 1e-4, or 1e-3 for fuzzy"),
+    "m": _option(distance, "the fuzziness, above 1; default: auto"),
+    "n_runs": _option(int, "the k-means runs that vote; default: 30"),
+    "sample_size": _option(int, "the rows in each sample; default: 10,000, or 40 a cluster"),
+    "n_samples": _option(int, "the samples to try; default: 5"),
     "eps": _option(distance, "the radius of a neighbourhood; default: auto"),
     "min_samples": _option(int, "the rows in a dense neighbourhood; default: 5, or --min-cluster-size"),
     "min_cluster_size": _option(
@@ -110,6 +138,8 @@ OPTIONS = {
     "min_similarity": _option(float, "the cosine similarity from which a row is a duplicate"),
     "priority": _option(Path, "a .npy file with a number for each row; the highest is kept"),
     "centers": _option(Path, "write the clusters' centres to this .npy file"),
+    "memberships": _option(Path, "write each row's share in each cluster to this .npy file"),
+    "medoids": _option(Path, "write the medoids' row numbers to this .npy file"),
     "probabilities": _option(Path, "write how firmly each row is in its cluster to this .npy file"),
     "outlier_scores": _option(Path, "write each row's outlier score to this .npy file"),
     "tree": _option(Path, "write the linkage matrix to this .npy file"),
@@ -156,6 +186,8 @@ def given_options(args: argparse.Namespace) -> dict[str, Any]:
         args.refuse(f"-k auto does not go with --method {args.method}")
     if args.method in LINKAGES and not automatic and given.keys() & {"criterion", "max_clusters"}:
         args.refuse("--criterion and --max-clusters go with -k auto only")
+    if "centers" in given and given.get("metric") == "precomputed":
+        args.refuse("precomputed distances have no centres to write")
     if "p" in given and given.get("metric") != "minkowski":
         args.refuse("--p goes with --metric minkowski only")
     return given

@@ -40,7 +40,7 @@ class Rows:
         budget = self.budget.scratch()
         if len(indices) == self.n:
             return replace(self, budget=budget)
-        budget.claim(len(indices) * self.block.values[:1].nbytes, "a copy of one cluster's rows", "use float16 rows")
+        budget.claim(len(indices) * self.block.values[:1].nbytes, "a copy of some of the rows", "use float16 rows")
         return Rows(self.backend, budget, self.block.gather(indices), self.extent, self.unit)
 
     def distances_to(self, centres: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:

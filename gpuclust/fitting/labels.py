@@ -7,6 +7,7 @@ import numpy as np
 from gpuclust.exceptions import DegenerateClusteringWarning
 
 NEARLY_ALL = 0.95
+GIANT_SHARE = 0.99  # of the weight, in one cluster
 
 
 def number_in_order(names: np.ndarray, leaders: np.ndarray | None = None) -> np.ndarray:
@@ -34,6 +35,24 @@ def warn_if_degenerate(labels: np.ndarray, if_scattered: str, if_lumped: str | N
         message = f"{1 - grouped / n:.1%} of the rows are noise or alone. {if_scattered}"
     elif n > 1 and if_lumped and sizes.max() >= max(NEARLY_ALL * grouped, n / 2):
         message = f"one cluster holds {sizes.max() / n:.1%} of the rows, and the others next to none. {if_lumped}"
+    else:
+        return
+    warnings.warn(message, DegenerateClusteringWarning, stacklevel=3)
+
+
+def warn_if_unbalanced(sizes: np.ndarray) -> None:
+    """For methods that were asked for len(sizes) clusters."""
+    k, used = len(sizes), np.count_nonzero(sizes)
+    if used < k:
+        message = (
+            f"only {used} of the {k} clusters hold any rows. X may have fewer than {k} distinct rows: "
+            "lower n_clusters, or raise max_iter"
+        )
+    elif k > 1 and sizes.max() >= GIANT_SHARE * sizes.sum():
+        message = (
+            f"one cluster holds {sizes.max() / sizes.sum():.2%} of the rows. "
+            "Remove outliers, rescale the features or try metric='cosine'"
+        )
     else:
         return
     warnings.warn(message, DegenerateClusteringWarning, stacklevel=3)

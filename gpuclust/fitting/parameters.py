@@ -40,6 +40,11 @@ def require_flag(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be True or False, not {value!r}")
 
 
+def require_enough_rows(k: int | None, n: int) -> None:
+    if k is not None and k > n:
+        raise ValueError(f"n_clusters={k} is more than the rows of X (n_samples={n})")
+
+
 def as_random_state(seed: Any) -> np.random.RandomState:
     return (
         np.random.RandomState(seed.bit_generator) if isinstance(seed, np.random.Generator) else check_random_state(seed)

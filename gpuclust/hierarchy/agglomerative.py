@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from gpuclust.exceptions import DegenerateClusteringWarning
-from gpuclust.fitting.parameters import require_choice, require_count
+from gpuclust.fitting.parameters import require_choice, require_count, require_enough_rows
 from gpuclust.hierarchy.criteria import CRITERIA, score_cuts
-from gpuclust.hierarchy.estimator import TreeEstimator, require_enough_rows
+from gpuclust.hierarchy.estimator import TreeEstimator
 from gpuclust.hierarchy.linkages import agglomerate, check_method
 from gpuclust.hierarchy.merges import TIE
 from gpuclust.scans.metric import Metric, resolve_metric

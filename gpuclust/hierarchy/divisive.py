@@ -9,10 +9,16 @@ from sklearn.utils.validation import check_is_fitted
 from gpuclust.data.inputs import as_matrix
 from gpuclust.data.rows import workspace
 from gpuclust.exceptions import DegenerateClusteringWarning
-from gpuclust.fitting.parameters import as_random_state, check_features, require_choice, require_count
+from gpuclust.fitting.parameters import (
+    as_random_state,
+    check_features,
+    require_choice,
+    require_count,
+    require_enough_rows,
+)
 from gpuclust.hierarchy.bisecting import Bisecting, router
 from gpuclust.hierarchy.diana import Diana
-from gpuclust.hierarchy.estimator import TreeEstimator, require_enough_rows
+from gpuclust.hierarchy.estimator import TreeEstimator
 from gpuclust.hierarchy.splitting import divide
 from gpuclust.scans.distances import rows_for_metric
 from gpuclust.scans.metric import resolve_metric

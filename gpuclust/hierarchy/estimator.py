@@ -75,8 +75,3 @@ class TreeEstimator(NeighbourEstimator):
         else:
             return
         warnings.warn(message, DegenerateClusteringWarning, stacklevel=3)
-
-
-def require_enough_rows(k: int | None, n: int) -> None:
-    if k is not None and k > n:
-        raise ValueError(f"n_clusters={k} is more than the rows of X (n_samples={n})")

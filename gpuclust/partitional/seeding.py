@@ -17,7 +17,7 @@ def kmeans_plus_plus(
     search: Search, k: int, weights: np.ndarray, random: np.random.RandomState, progress: Progress
 ) -> np.ndarray:
     rows = search.rows
-    centres = rows.take(_draw(weights, 1, random))
+    centres = rows.take(draw(weights, 1, random))
     closest = rows.distances_to(centres)
     progress.advance()
     while len(centres) < k:
@@ -44,7 +44,7 @@ def _best_additions(
     errors = closest * weights
     if not errors.any():
         return centres[:0]
-    candidates = search.rows.take(np.unique(_draw(errors, max(TRIALS * wanted, LEAST_CANDIDATES), random)))
+    candidates = search.rows.take(np.unique(draw(errors, max(TRIALS * wanted, LEAST_CANDIDATES), random)))
     ranked = candidates[np.argsort(-search.gains(candidates, closest, weights)[0], kind="stable")]
     if wanted == 1:
         return ranked[:1]
@@ -57,7 +57,7 @@ def far_pair(rows: Rows, random: np.random.RandomState) -> np.ndarray:
     """Two row numbers by plain k-means++. They are one if all the rows are alike."""
     first = random.randint(rows.n, size=1)
     errors = rows.distances_to(rows.take(first))
-    return np.append(first, _draw(errors, 1, random) if errors.any() else first)
+    return np.append(first, draw(errors, 1, random) if errors.any() else first)
 
 
 def random_rows(search: Search, k: int, weights: np.ndarray, random: np.random.RandomState) -> np.ndarray:
@@ -66,7 +66,7 @@ def random_rows(search: Search, k: int, weights: np.ndarray, random: np.random.R
     return search.rows.take(np.resize(random.choice(len(weights), count, replace=False, p=weights / weights.sum()), k))
 
 
-def _draw(odds: np.ndarray, count: int, random: np.random.RandomState) -> np.ndarray:
+def draw(odds: np.ndarray, count: int, random: np.random.RandomState) -> np.ndarray:
     """Row numbers drawn with replacement. A row with zero odds is never drawn."""
     cumulative = np.cumsum(odds)
     return np.searchsorted(cumulative, (1 - random.random_sample(count)) * cumulative[-1])

@@ -64,6 +64,8 @@ def _call(x: Rows, y: Rows, metric: Metric, rows: np.ndarray, columns: np.ndarra
     for t, row in enumerate(x.take(rows)):
         wanted = others[:t] if symmetric else others
         distances[t, : len(wanted)] = [metric.function(row, other) for other in wanted]
+    if x is y:  # a function may round a row's distance from itself to either side of zero
+        distances[rows[:, None] == columns] = 0
     if (bad := ~(distances >= 0)).any():
         t, c = np.argwhere(bad)[0]
         raise ValueError(

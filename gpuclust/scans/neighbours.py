@@ -94,6 +94,21 @@ class Neighbours:
             return self
         return replace(self, join=_Among(self.join, members), shape=(len(members),) * 2, rows=None, measure=None)
 
+    @contextmanager
+    def part(self, members: np.ndarray) -> Iterator["Neighbours"]:
+        """As `among`, but with a copy of the rows, so that every kind of scan works on it."""
+        if self.rows is not None:
+            with neighbours_of(self.rows.subset(members), None, self.metric, self.progress) as search:
+                yield search
+            return
+        whole = self.measure
+        assert whole is not None
+
+        def measure(rows: np.ndarray, columns: np.ndarray) -> DistanceTile:
+            return whole(members[rows], members[columns])
+
+        yield replace(self, join=DenseJoin(measure), shape=(len(members),) * 2, measure=measure)
+
     def nearest(
         self,
         k: int,

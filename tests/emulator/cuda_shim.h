@@ -68,12 +68,19 @@ inline float half_to_float(unsigned short bits) {
                                           : ldexpf(fraction + 1024, exponent - 25);
   return bits >> 15 ? -magnitude : magnitude;
 }
+inline unsigned short float_to_half(float x) {
+  const float magnitude = fabsf(x);
+  const int exponent = magnitude < 0x1p-14f ? -14 : ilogbf(magnitude);  // a rounding up carries into it
+  const int bits = magnitude < 65520 ? (exponent + 14) * 1024 + int(rintf(ldexpf(magnitude, 10 - exponent))) : 0x7c00;
+  return bits | (x < 0) << 15;
+}
 using emu::cp_async16;
 using emu::dynamic_smem;
 inline void cp_async_commit() { emu::cp_commit(); }
 template <int N> void cp_async_wait() { emu::cp_wait(N); }
 inline void ldmatrix_x4(unsigned (&r)[4], const void* row) { emu::ldmatrix_x4(r, row); }
 inline void mma_s8(int (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) { emu::mma_s8(c, a, b0, b1); }
+inline void mma_f16(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) { emu::mma_f16(c, a, b0, b1); }
 }  // namespace ptx
 
 // Entry points. The signature ("*i1 *f4 i4 ...") comes from the compiler, not from parsing source.

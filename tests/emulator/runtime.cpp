@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 #include <algorithm>
+#include <cmath>
 #include <cstdarg>
 #include <cstdint>
 #include <cstdio>
@@ -323,8 +324,9 @@ void ldmatrix_x4(unsigned* r, const void* row) {
 
 // m16n8k32.s8, with g = lane / 4 and q = lane % 4:
 //   a[i] = A[g + 8 (i % 2)][4q + 16 (i / 2) ..+3]   b[i] = B[4q + 16 i ..+3][g]   c[i] = C[g + 8 (i / 2)][2q + i % 2]
-void mma_s8(int* c, const unsigned* a, unsigned b0, unsigned b1) {
-  struct S { int* c; const unsigned* a; unsigned b[2]; } s{c, a, {b0, b1}};
+// m16n8k16.f16 lays out the same bytes. `add(c, row of A, column of B)` gives an element of the result.
+template <class T, T add(T, const void*, const void*)> void mma(T* c, const unsigned* a, unsigned b0, unsigned b1, void* pc) {
+  struct S { T* c; const unsigned* a; unsigned b[2]; } s{c, a, {b0, b1}};
   collective([](Fiber* w, unsigned lanes) {
     if (~lanes) return fail(cur->pc, "mma needs all 32 lanes");
     int8_t A[16][32], Bt[8][32];
@@ -334,10 +336,32 @@ void mma_s8(int* c, const unsigned* a, unsigned b0, unsigned b1) {
     }
     for (int l = 0; l < 32; ++l)
       for (int i = 0; i < 4; ++i) {
-        int sum = 0;
-        for (int x = 0; x < 32; ++x) sum += A[l / 4 + i / 2 * 8][x] * Bt[l % 4 * 2 + i % 2][x];
-        operands<S>(w[l]).c[i] += sum;
+        T& out = operands<S>(w[l]).c[i];
+        out = add(out, A[l / 4 + i / 2 * 8], Bt[l % 4 * 2 + i % 2]);
       }
-  }, ~0u, &s, CALLER);
+  }, ~0u, &s, pc);
 }
+
+static int add_bytes(int c, const void* a, const void* b) {
+  for (int x = 0; x < 32; ++x) c += ((const int8_t*)a)[x] * ((const int8_t*)b)[x];
+  return c;
+}
+
+// Rounds toward zero, as tensor cores do.
+static float add_halves(float c, const void* a, const void* b) {
+  static const std::vector<double> value = [] {
+    std::vector<double> table(1 << 16);
+    for (int bits = 0; bits < 1 << 16; ++bits) {
+      const int exponent = bits >> 10 & 31, fraction = bits & 1023;
+      table[bits] = (bits >> 15 ? -1 : 1) * (exponent == 31 ? NAN : ldexp(fraction + 1024 * !!exponent, exponent + !exponent - 25));
+    }
+    return table;
+  }();
+  double sum = c;
+  for (int x = 0; x < 16; ++x) sum += value[((const uint16_t*)a)[x]] * value[((const uint16_t*)b)[x]];
+  return __builtin_bit_cast(double, __builtin_bit_cast(uint64_t, sum) >> 29 << 29);
+}
+
+void mma_s8(int* c, const unsigned* a, unsigned b0, unsigned b1) { mma<int, add_bytes>(c, a, b0, b1, CALLER); }
+void mma_f16(float* c, const unsigned* a, unsigned b0, unsigned b1) { mma<float, add_halves>(c, a, b0, b1, CALLER); }
 }  // namespace emu

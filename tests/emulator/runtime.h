@@ -15,4 +15,5 @@ void cp_commit();
 void cp_wait(int pending);
 void ldmatrix_x4(unsigned* r, const void* row);
 void mma_s8(int* c, const unsigned* a, unsigned b0, unsigned b1);
+void mma_f16(float* c, const unsigned* a, unsigned b0, unsigned b1);
 }  // namespace emu

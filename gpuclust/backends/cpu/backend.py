@@ -10,6 +10,8 @@ import psutil
 
 from gpuclust.backends.cpu import direct, rows
 from gpuclust.backends.cpu.distances import distance_tile, distances
+from gpuclust.backends.cpu.floors import ListedFloors, Scores, product_scores
+from gpuclust.backends.cpu.fuzzy import CpuRoughSteps, fuzzy_pull, memberships
 from gpuclust.backends.cpu.gains import gains
 from gpuclust.backends.cpu.nearest import ScreenedTracker
 from gpuclust.backends.cpu.reductions import reduce_tile
@@ -19,7 +21,18 @@ from gpuclust.backends.cpu.screened_join import ScreenedJoin
 from gpuclust.backends.cpu.sums import centroids, move_rows
 from gpuclust.backends.cpu.threads import Workers
 from gpuclust.backends.cpu.weighted import weighted_sums
-from gpuclust.backends.protocol import Block, Extent, FixedPoint, Formula, Frame, Reduction, Tracker, Weighting
+from gpuclust.backends.fuzzy import Pull
+from gpuclust.backends.protocol import (
+    SHORT_ROW,
+    Block,
+    Extent,
+    FixedPoint,
+    Formula,
+    Frame,
+    Reduction,
+    Tracker,
+    Weighting,
+)
 
 
 class CpuScreen:
@@ -116,10 +129,29 @@ class CpuBackend:
     def join(self, x: Block, y: Block, frame: Frame, spare_bytes: Callable[[], int]) -> ScreenedJoin:
         return ScreenedJoin(Scanner(x, frame, spare_bytes, self.workers), y)
 
+    def floors(self, block: Block, frame: Frame, formula: Formula, p: float, precision: np.dtype) -> ListedFloors:
+        def tile(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+            return distance_tile(self.take(block, a), self.take(block, b), formula, p, np.dtype(np.float64))
+
+        by_product = formula <= Formula.HALF_SQEUCLIDEAN and block.values.shape[1] > SHORT_ROW
+        scores = product_scores(block, frame, formula, self.workers) if by_product else Scores(tile, cost=0.2)
+        return ListedFloors(scores, len(block.values), self.workers, self.workers.count)
+
     def weighted_sums(
         self, block: Block, points: np.ndarray, weighting: Weighting, limit: float
     ) -> tuple[np.ndarray, np.ndarray]:
         return weighted_sums(block, points, weighting, limit, self.workers)
+
+    def memberships(self, block: Block, centres: np.ndarray, m: float, out: np.ndarray) -> None:
+        memberships(block, centres, m, out, self.workers)
+
+    def fuzzy_pull(self, block: Block, weights: np.ndarray, centres: np.ndarray, m: float) -> Pull:
+        return fuzzy_pull(block, weights, centres, m, self.workers)
+
+    def rough_steps(
+        self, block: Block, weights: np.ndarray, frame: Frame, spare_bytes: Callable[[], int]
+    ) -> CpuRoughSteps:
+        return CpuRoughSteps(block, weights, frame, self.workers)
 
     def move_rows(
         self, block: Block, weights: np.ndarray, fixed: FixedPoint, old: np.ndarray, new: np.ndarray, sums: np.ndarray

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuclust.backends.cpu.jit import helper, kernel, unordered_helper
 from gpuclust.backends.cpu.products import finish_squares, product_tile
-from gpuclust.backends.cpu.rows import raw_rows, take
+from gpuclust.backends.cpu.rows import RawRows, exact_distance, raw_rows, read_cost, read_row, take
 from gpuclust.backends.cpu.simd import vector_max
 from gpuclust.backends.cpu.threads import Workers
 from gpuclust.backends.protocol import SHORT_ROW, Block, Formula
@@ -49,6 +49,46 @@ def distance_tile(left: np.ndarray, right: np.ndarray, formula: Formula, p: floa
     tile = np.empty((len(left), len(right)))
     _directly(left, right, np.ascontiguousarray(right.T), int(formula), p, tile)
     return tile
+
+
+def exact_tile(
+    block: Block, formula: Formula, p: float, workers: Workers, few: np.ndarray, many: np.ndarray
+) -> np.ndarray:
+    """The distances between two lists of the block's rows, to the bit as a join gives them."""
+    raw, d = raw_rows(block), block.values.shape[1]
+    left, out = np.empty((len(few), d)), np.empty((len(few), len(many)))
+    take(raw, few, left)
+
+    def task(start: int, stop: int) -> None:
+        if formula <= Formula.HALF_SQEUCLIDEAN:
+            _exact_squares(left, raw, many, start, stop, np.empty(d), int(formula), out)
+            return
+        for first in range(start, stop, 256):
+            some = slice(first, min(first + 256, stop))
+            take(raw, many[some], right := np.empty((some.stop - first, d)))
+            out[:, some] = distance_tile(left, right, formula, p, out.dtype)
+
+    workers.over_ranges(task, len(many), read_cost(d) * (1 + len(few) / 4))
+    return out
+
+
+@kernel
+def _exact_squares(
+    left: np.ndarray,
+    rows: RawRows,
+    many: np.ndarray,
+    start: int,
+    stop: int,
+    value: np.ndarray,
+    formula: int,
+    out: np.ndarray,
+) -> None:
+    for c in range(start, stop):
+        read_row(rows, many[c], value)
+        for t in range(len(left)):
+            out[t, c] = exact_distance(value, left[t])
+    for t in range(len(left)):
+        finish_squares(out[t][start:stop], formula)
 
 
 @helper

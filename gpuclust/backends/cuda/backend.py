@@ -7,18 +7,20 @@ from typing import Any
 import cupy
 import numpy as np
 
+from gpuclust.backends.cuda.distances import distance_tile, fold_runs
+from gpuclust.backends.cuda.floors import DenseFloors
+from gpuclust.backends.cuda.fuzzy import CudaRoughSteps, fuzzy_pull, memberships
 from gpuclust.backends.cuda.join import CudaJoin
 from gpuclust.backends.cuda.launch import WARP, Kernels
 from gpuclust.backends.cuda.screen import CodedRows, CudaScreen, screen_bytes
-from gpuclust.backends.cuda.selfcheck import check_join, check_screen
-from gpuclust.backends.cuda.sources import C_TYPES
+from gpuclust.backends.cuda.selfcheck import check_join, check_products, check_screen
 from gpuclust.backends.cuda.transfer import TRANSFER_BYTES, upload
+from gpuclust.backends.fuzzy import Pull
 from gpuclust.backends.protocol import (
     Array,
     Block,
     Extent,
     FixedPoint,
-    Fold,
     Formula,
     Frame,
     Kind,
@@ -27,7 +29,6 @@ from gpuclust.backends.protocol import (
 )
 
 _BUSY_THREADS = 1 << 18  # enough to fill any card
-_DISTANCE_TILE, _DISTANCE_THREADS = 64, 256  # as in distances.cu
 _WEIGHT_FLOATS, _WEIGHT_POINTS = 1 << 22, 2048  # a tile of weights
 
 
@@ -82,14 +83,14 @@ class CudaBackend:
     def distances(self, x: Block, y: Block, formula: Formula, p: float, out: np.ndarray) -> None:
         step = max(1, TRANSFER_BYTES // out[0].nbytes)
         for start in range(0, len(out), step):
-            _distances(x.slice(start, start + step), y, formula, p, out.dtype).get(out=out[start : start + step])
+            distance_tile(x.slice(start, start + step), y, formula, p, out.dtype).get(out=out[start : start + step])
 
     def reduce_distances(
         self, x: Block, y: Block, formula: Formula, p: float, precision: np.dtype, reductions: list[Reduction]
     ) -> list[np.ndarray]:
-        tile, results = _distances(x, y, formula, p, precision), []
+        tile, results = distance_tile(x, y, formula, p, precision), []
         for fold, rows, columns in reductions:
-            folded = _fold_runs(_fold_runs(tile, 0, rows, fold), 1, columns, fold)
+            folded = fold_runs(fold_runs(tile, 0, rows, fold), 1, columns, fold)
             results.append(folded.get().astype(np.float64, copy=False))
         return results
 
@@ -107,6 +108,9 @@ class CudaBackend:
         check_join(self._gpu.id, x.kind)
         return CudaJoin(CodedRows(x, frame, for_radius=True), y)
 
+    def floors(self, block: Block, frame: Frame, formula: Formula, p: float, precision: np.dtype) -> DenseFloors:
+        return DenseFloors(block, formula, p, precision)
+
     def weighted_sums(
         self, block: Block, points: np.ndarray, weighting: Weighting, limit: float
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -120,7 +124,7 @@ class CudaBackend:
             for start in range(0, n, step):
                 rows = self.take(block.slice(start, start + step), indices[: n - start])
                 x, y = (Block(side, Kind.FLOAT64, ones) for side in (some, rows))
-                weights = _distances(x, y, Formula.SQEUCLIDEAN, 2.0, points.dtype)
+                weights = distance_tile(x, y, Formula.SQEUCLIDEAN, 2.0, points.dtype)
                 if weighting == Weighting.FLAT:
                     kernels.launch("flat_weights", m * len(rows), some, rows, m, len(rows), d, limit, weights)
                 else:
@@ -130,6 +134,16 @@ class CudaBackend:
             total_rows.get(out=sums[top : top + m])
             total_weights.get(out=totals[top : top + m])
         return sums, totals
+
+    def memberships(self, block: Block, centres: np.ndarray, m: float, out: np.ndarray) -> None:
+        memberships(block, centres, m, out)
+
+    def fuzzy_pull(self, block: Block, weights: Array, centres: np.ndarray, m: float) -> Pull:
+        return fuzzy_pull(self, block, weights, centres, m)
+
+    def rough_steps(self, block: Block, weights: Array, frame: Frame, spare_bytes: Callable[[], int]) -> CudaRoughSteps:
+        check_products(self._gpu.id)
+        return CudaRoughSteps(self, block, weights, frame, spare_bytes())
 
     def move_rows(self, block: Block, weights: Array, fixed: FixedPoint, old: Array, new: Array, sums: Array) -> None:
         n, d = block.values.shape
@@ -146,27 +160,3 @@ class CudaBackend:
             "centroids", k * WARP, sums, k, d, *fixed, previous, int(unit), float(tolerance), centres, status
         )
         return centres, status
-
-
-def _fold_runs(tile: Array, axis: int, starts: np.ndarray, fold: Fold) -> Array:
-    (n, m), runs = tile.shape, len(starts) - 1
-    if runs == tile.shape[axis]:
-        return tile
-    out = cupy.empty((n, runs) if axis else (runs, m), np.float64)
-    kernels = Kernels("reduce.cu", Kind.FLOAT64 if tile.dtype == np.float64 else Kind.FLOAT32)
-    layout = (n, m, 1) if axis else (1, n, m)
-    kernels.launch("fold_runs", out.shape[0] * out.shape[1], tile, *layout, upload(starts), runs, int(fold), out)
-    return out
-
-
-def _distances(x: Block, y: Block, formula: Formula, p: float, dtype: np.dtype) -> Array:
-    (n, d), m = x.values.shape, len(y.values)
-    result = "float" if dtype == np.float32 else "double"
-    real = "double" if Kind.FLOAT64 in (x.kind, y.kind) else result
-    kernels = Kernels("distances.cu", x.kind, OTHER=C_TYPES[y.kind], FORMULA=formula.name, REAL=real, RESULT=result)
-    out, tiles = cupy.empty((n, m), dtype), -(-n // _DISTANCE_TILE) * -(-m // _DISTANCE_TILE)
-    kernels.launch(
-        "distances", tiles * _DISTANCE_THREADS, x.values, x.scale, n, y.values, y.scale, m, d, p, out,
-        block=_DISTANCE_THREADS,
-    )  # fmt: skip
-    return out

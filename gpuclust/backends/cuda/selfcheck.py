@@ -7,7 +7,8 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from gpuclust.backends.cuda.join import CudaJoin
-from gpuclust.backends.cuda.screen import STAGES, CodedRows, CudaScreen
+from gpuclust.backends.cuda.products import multiply, split
+from gpuclust.backends.cuda.screen import STAGES, TILE, CodedRows, CudaScreen
 from gpuclust.backends.protocol import Block, Frame, Kind, stored_as
 from gpuclust.backends.queries import NOBODY, Density, Goal, blank_query, empty_edges, nearest_query
 from gpuclust.exceptions import DeviceError
@@ -73,6 +74,19 @@ def check_join(gpu: int, kind: Kind) -> None:
     linked[tuple(links.edges.ends[: links.edges.found[0]].T)] = True
     parts = [connected_components(graph & core & core[:, None], directed=False)[1] for graph in (linked, near)]
     _require(np.array_equal(density.lacking <= 0, core) and np.array_equal(*parts), gpu, "link")
+
+
+@functools.cache
+def check_products(gpu: int) -> None:
+    """The same for the float16 tensor cores, to float32's precision."""
+    sides = np.random.default_rng(0).uniform(-1000, 1000, (2, TILE, 40))
+    origin, ones = cupy.full(40, 0.0), cupy.full(TILE, 1.0)
+    rows, points = (
+        split(Block(cupy.asarray(side), Kind.FLOAT64, ones), origin, 1.0, TILE, group)
+        for side, group in zip(sides, (1, TILE), strict=True)
+    )
+    expected = (sides[0] @ sides[1].T).ravel()
+    _require(np.abs(multiply(rows, TILE, points, TILE).get() - expected).max() <= 3e-6 * expected.max(), gpu, "product")
 
 
 def _coded(rows: np.ndarray, kind: Kind, for_radius: bool) -> CodedRows:
