@@ -48,7 +48,7 @@ def test_fuzzy_defaults(report, rows, toy, k):
     assert ours > 0.2 * hard
 
 
-@pytest.mark.parametrize(("source", "n", "k"), [("WordNet", 20_000, 100), ("WordNet", 5000, 8), ("5-d", 20_000, 30)])
+@pytest.mark.parametrize(("source", "n", "k"), [("WordNet", 10_000, 100), ("WordNet", 5000, 8), ("5-d", 20_000, 30)])
 def test_ecf(race, rows, source, n, k):
     title, X = rows(source, n)
     model = gc.ECFMeans(k, 30, random_state=0, device="cpu").fit(X)

@@ -12,7 +12,6 @@ from gpuclust.fitting.centre_estimator import CentreEstimator
 from gpuclust.fitting.labels import warn_if_unbalanced
 from gpuclust.fitting.parameters import as_random_state, require_choice, require_count, require_number
 from gpuclust.partitional.runs import Runs
-from gpuclust.progress import Progress
 from gpuclust.scans.search import Search
 from gpuclust.scans.sums import label_means
 
@@ -102,8 +101,7 @@ class ECFMeans(CentreEstimator):
             votes, centres = np.empty((n_runs, rows.n), np.int32), np.empty((n_runs, k, rows.d))
             runs, errors, iterations = Runs(rows, k, weights, tol), np.empty(n_runs), np.empty(n_runs, int)
             progress.stage("k-means", "runs", n_runs)
-            for r, seed in enumerate(seeds):
-                solution = runs.run(self.init, max_iter, np.random.RandomState(seed), Progress(False))
+            for r, solution in enumerate(runs.each(self.init, max_iter, seeds)):
                 centres[r], votes[r], _, errors[r], iterations[r] = solution
                 progress.advance()
             best = int(errors.argmin())

@@ -25,7 +25,7 @@ class Scanner:
         self.source = Source(raw_rows(block), lens, np.full(self.n, -1, np.float32), no_heads, SGEMM)
         # A fit keeps to half its input's size plus 256 MB, so the heads get what its other arrays leave.
         self._widest = heads.widest(self.d, (block.values.nbytes / 2 + 96e6) / self.n - _OTHER_BYTES_A_ROW)
-        self._spare_bytes = spare_bytes
+        self._spare_bytes, self._choosing = spare_bytes, threading.Lock()
         self._axes = self._staged_axes = no_heads
         self._plain_work = self._forgone = 0.0
         self._tiles: dict[int, tuple[tuple[int, ...], Tile]] = {}
@@ -41,6 +41,12 @@ class Scanner:
 
         The basis and the heads are each made only once the work they would have saved pays for them.
         """
+        with self._choosing:  # several k-means runs may share the rows
+            return self._choose_width(points, reach, scans, probe)
+
+    def _choose_width(
+        self, points: np.ndarray, reach: Callable[..., np.ndarray], scans: float, probe: np.ndarray | None
+    ) -> int:
         n, d = self.n, self.d
         pairs = n * len(points) * scans
         self._plain_work += pairs * d
