@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gpuclust.hierarchy.agglomerative import AgglomerativeClustering
     from gpuclust.hierarchy.divisive import DivisiveClustering
     from gpuclust.hierarchy.linkages import linkage
+    from gpuclust.loading import load
     from gpuclust.pairwise import pairwise_distances
     from gpuclust.partitional.ecf import ECFMeans
     from gpuclust.partitional.fuzzy import FuzzyCMeans
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
     from gpuclust.partitional.medoids.estimator import KMedoids
     from gpuclust.partitional.qt import QTClustering
     from gpuclust.report.dendrogram import plot_dendrogram
+    from gpuclust.report.page import write_report
+    from gpuclust.report.summary import summarize
+    from gpuclust.report.sweep import sweep
     from gpuclust.validity.cophenetic import cophenetic_correlation
     from gpuclust.validity.dispersion import calinski_harabasz_score, davies_bouldin_score
     from gpuclust.validity.dunn import cluster_widths, dunn_index
@@ -52,10 +56,14 @@ __all__ = [
     "deduplicate",
     "dunn_index",
     "linkage",
+    "load",
     "pairwise_distances",
     "plot_dendrogram",
     "silhouette_samples",
     "silhouette_score",
+    "summarize",
+    "sweep",
+    "write_report",
 ]
 
 # Imported on first use: scikit-learn and numba take a second, which `gpuclust --help` should not.
@@ -73,6 +81,10 @@ _HOMES = {
     "pairwise_distances": "gpuclust.pairwise",
     "AgglomerativeClustering": "gpuclust.hierarchy.agglomerative",
     "DivisiveClustering": "gpuclust.hierarchy.divisive",
+    "load": "gpuclust.loading",
+    "summarize": "gpuclust.report.summary",
+    "write_report": "gpuclust.report.page",
+    "sweep": "gpuclust.report.sweep",
     "linkage": "gpuclust.hierarchy.linkages",
     "plot_dendrogram": "gpuclust.report.dendrogram",
     "calinski_harabasz_score": "gpuclust.validity.dispersion",

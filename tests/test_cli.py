@@ -58,7 +58,7 @@ def test_options_reach_the_estimator(capsys):
         ("x.npy -k 2 -o link.npy", "overwrite an input"),
         ("x.npy -k 2 -o y.npy --centers ./y.npy", "two outputs"),
         ("x.npy -k 2 -o nowhere/y.npy", "does not exist"),
-        ("x.npy -k 2 -o y.csv", "must end in .npy"),
+        ("x.npy -k 2 -o y.txt", "must end in .parquet"),
         ("x.npy -k 2 -o y.npy --max-memory 1KB", "max_memory"),
     ],
 )

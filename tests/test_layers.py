@@ -8,7 +8,7 @@ import gpuclust
 ROOT = Path(gpuclust.__file__).parent
 LAYERS = [
     {"__main__", "__init__"},
-    {"cli"},
+    {"cli", "loading"},
     {"report"},
     {"hierarchy"},
     {"validity"},
@@ -37,8 +37,8 @@ def test_imports_go_down():
     ours = [(importer, name[1] if name[1:] else "__init__") for importer, name in imports() if name[0] == "gpuclust"]
     upward = [(importer, layer) for importer, layer in ours if DEPTH[layer] < DEPTH[importer[0]]]
     assert [
-        pair for pair in upward if (pair[0][0], pair[1]) != ("cli", "__init__")
-    ] == []  # the CLI uses the public names
+        pair for pair in upward if not (pair[0][0] in LAYERS[1] and pair[1] == "__init__")
+    ] == []  # these use the public names
 
 
 def test_only_the_backends_know_how_they_compute():

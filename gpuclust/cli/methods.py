@@ -100,8 +100,8 @@ OPTIONS = {
     "n_clusters": _option(count, "the number of clusters; a linkage also takes auto"),
     "metric": _option(METRICS, "%(choices)s; default: euclidean") | {"metavar": "NAME"},
     "p": _option(float, "the power for minkowski"),
-    "weights": _option(Path, "a .npy file with a weight for each row"),
-    "init": _option(Path, "a .npy file of starting centres, or of row numbers for medoids"),
+    "weights": _option(Path, "a column, or a .npy file, with a weight for each row"),
+    "init": _option(Path, "a saved model or a .npy file of starting centres; for medoids, of row numbers"),
     "n_init": _option(int, "starts to try; default: 1"),
     "max_iter": _option(int, "the most iterations; default: 300, or no limit for medoids"),
     "tol": _option(float, "the centre shift that counts as converged; default: 1e-4, or 1e-3 for fuzzy"),
@@ -136,7 +136,7 @@ OPTIONS = {
     "select": _option(["auto", "diameter", "average", "sse"], "the width by which a cluster is picked to split"),
     "split": _option(["diana", "kmeans"], "default: diana"),
     "min_similarity": _option(float, "the cosine similarity from which a row is a duplicate"),
-    "priority": _option(Path, "a .npy file with a number for each row; the highest is kept"),
+    "priority": _option(Path, "a column, or a .npy file, with a number or date for each row; the highest is kept"),
     "centers": _option(Path, "write the clusters' centres to this .npy file"),
     "memberships": _option(Path, "write each row's share in each cluster to this .npy file"),
     "medoids": _option(Path, "write the medoids' row numbers to this .npy file"),
@@ -168,7 +168,6 @@ def add_method_arguments(parser: argparse.ArgumentParser) -> None:
         users = users.replace(", ".join(LINKAGES), "the linkages")
         flags = [_flag(option)] + ["--n-clusters"] * (option == "n_clusters")
         group.add_argument(*flags, **settings).help = f"{settings['help']} ({users})"
-    parser.set_defaults(refuse=parser.error)
 
 
 def given_options(args: argparse.Namespace) -> dict[str, Any]:
@@ -179,7 +178,9 @@ def given_options(args: argparse.Namespace) -> dict[str, Any]:
         if option not in method.options.split():
             args.refuse(f"{_flag(option)} does not go with --method {args.method}")
     required = method.required.split()
-    if required and len(given.keys() & required) != 1:
+    if args.method == "dedup" and (args.save or args.report):
+        args.refuse("--method dedup has no model to save or to report on")
+    if required and not str(args.init).endswith(".npz") and len(given.keys() & required) != 1:
         args.refuse(f"--method {args.method} needs {'one of ' * (len(required) > 1)}{', '.join(map(_flag, required))}")
     automatic = given.get("n_clusters") == "auto"
     if automatic and args.method not in LINKAGES:

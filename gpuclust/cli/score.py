@@ -1,13 +1,12 @@
 """Measure how good a clustering is."""
 
 import argparse
-import json
-import math
 import sys
 from pathlib import Path
 from typing import Any
 
 import gpuclust
+from gpuclust.cli import common
 from gpuclust.cli.methods import OPTIONS
 
 INDICES = {
@@ -21,8 +20,8 @@ EUCLIDEAN_ONLY = ("davies-bouldin", "calinski-harabasz")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("input", type=Path, help="a .npy file of shape (rows, features), or of distances for --metric precomputed")
-    add("labels", type=Path, help="a .npy file with a label for each row; negative ones are noise")
+    common.add_input(parser)
+    add("labels", type=Path, help="a column of the input, or a .npy file, with a label for each row; negative is noise")
     add("--index", nargs="+", choices=INDICES, help="default: all that suit the metric")
     add("--metric", default="euclidean", **OPTIONS["metric"])
     add("--p", **OPTIONS["p"])
@@ -31,8 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tree", type=Path, metavar="FILE", help="a linkage matrix in a .npy file: adds its cophenetic correlation")
     add("--widths", action="store_true", help="add each cluster's diameter and mean internal distance")
     add("--json", action="store_true", help="print one JSON object; a value that is not finite is null")
-    add("--max-memory", metavar="SIZE", help="a cap on working memory, such as 2GB")
-    parser.set_defaults(refuse=parser.error)
+    parser.set_defaults(quiet=False)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -44,7 +42,8 @@ def run(args: argparse.Namespace) -> int:
 
     from gpuclust.io.npy import read_npy
 
-    X, labels, tree = (path and read_npy(path) for path in (args.input, args.labels, args.tree))
+    X, table = common.read_input(args)
+    labels, tree = common.per_row(args, table, args.labels), args.tree and read_npy(args.tree)
     place = {"device": args.device, "max_memory": args.max_memory}
     power = None if args.p is None else {"p": args.p}
     scan = {**place, "metric": args.metric, "metric_params": power, "verbose": sys.stderr.isatty()}
@@ -55,8 +54,7 @@ def run(args: argparse.Namespace) -> int:
     clusters = _widths(X, labels, scan) if args.widths else []
 
     if args.json:
-        finite = {name: value if math.isfinite(value) else None for name, value in results.items()}
-        print(json.dumps(finite | ({"clusters": clusters} if args.widths else {})))
+        common.print_json(results | ({"clusters": clusters} if args.widths else {}))
         return 0
     for name, value in results.items():
         print(f"{name:<18} {value:.6g}")

@@ -35,12 +35,14 @@ class Rows:
         backend = self.backend
         return backend.to_host(backend.take(self.block, backend.to_device(np.asarray(indices, np.int64))))
 
-    def subset(self, indices: np.ndarray) -> "Rows":
+    def subset(self, indices: np.ndarray, claim: bool = True) -> "Rows":
         """Some rows, which ascend, for a short time. Their extent is taken to be that of all."""
         budget = self.budget.scratch()
         if len(indices) == self.n:
             return replace(self, budget=budget)
-        budget.claim(len(indices) * self.block.values[:1].nbytes, "a copy of some of the rows", "use float16 rows")
+        budget.claim(
+            claim * len(indices) * self.block.values[:1].nbytes, "a copy of some of the rows", "use float16 rows"
+        )
         return Rows(self.backend, budget, self.block.gather(indices), self.extent, self.unit)
 
     def distances_to(self, centres: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:

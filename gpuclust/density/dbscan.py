@@ -142,6 +142,7 @@ class DBSCAN(NeighbourEstimator):
             core, roots = dbscan(search, metric.limit(eps), _density(search.n, min_samples, weights), pairs_a_row)
             self._kept = KeptRows(search, matrix, np.flatnonzero(core))
         self.labels_, self.core_sample_indices_, self.eps_ = number_in_order(roots, core), np.flatnonzero(core), eps
+        self._usual = eps
         warn_if_degenerate(
             self.labels_,
             f"Raise eps from {eps:.4g}, or lower min_samples",
@@ -152,8 +153,10 @@ class DBSCAN(NeighbourEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """The cluster of each row's nearest core row within `eps_`, or -1."""
         with self._predicting(X) as (search, cores):
-            nearest = self._nearest_kept(search, cores, search.metric.limit(self.eps_))[0]
-        return np.append(self.labels_[self._kept.indices], np.int32(-1))[nearest]
+            return self._admitted(search, cores, *self._nearest_kept(search, cores, search.metric.limit(self.eps_)))
+
+    def _admitted(self, search: Neighbours, columns: np.ndarray, nearest: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        return super()._admitted(search, columns, np.where(keys <= search.metric.limit(self.eps_), nearest, -1), keys)
 
     @property
     def components_(self) -> np.ndarray:

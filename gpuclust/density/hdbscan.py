@@ -134,10 +134,8 @@ class HDBSCAN(NeighbourEstimator):
         )
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def _admitted(self, search: Neighbours, columns: np.ndarray, nearest: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """The label of each row's nearest training row, or -1 if that is as far as its cluster is from the next."""
-        with self._predicting(X) as (search, columns):
-            nearest, keys = self._nearest_kept(search, columns)
         near = (nearest >= 0) & (search.metric.distances(keys) <= self._reach[nearest])
         return np.where(near, self.labels_[nearest], np.int32(-1))
 

@@ -11,6 +11,7 @@ from gpuclust.backends.protocol import Weighting
 from gpuclust.data.inputs import as_host_floats, as_matrix
 from gpuclust.data.rows import Rows, Workspace, workspace
 from gpuclust.fitting.labels import warn_if_degenerate
+from gpuclust.fitting.model import usual_from_centres
 from gpuclust.fitting.neighbour_estimator import NeighbourEstimator
 from gpuclust.fitting.parameters import (
     check_features,
@@ -161,6 +162,7 @@ class MeanShift(NeighbourEstimator):
             centres = strongest_modes(rows, modes, weights, limit)
             reach = math.inf if self.cluster_all else limit * (GAUSSIAN_REACH**2 if gaussian else 1)
             self.labels_ = _assign(rows, centres, reach)
+            self._usual = usual_from_centres(rows, centres, self.labels_)
         self.cluster_centers_, self.bandwidth_, self.n_iter_, self._reach = centres, bandwidth, iterations, reach
         warn_if_degenerate(
             self.labels_,
@@ -171,12 +173,17 @@ class MeanShift(NeighbourEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's nearest centre, or -1 as `cluster_all` has it."""
+        return self._assigned(X)[0]
+
+    def _assigned(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         check_is_fitted(self)
         matrix = as_matrix(X)
         check_features(self, X, matrix.values, reset=False)
         with workspace(self.device, self.max_memory, matrix) as space:
             rows = space.load(matrix, unit=self._fitted_metric.name == "cosine")
-            return _assign(rows, usable_centres(self), self._reach)
+            labels = _assign(rows, centres := usable_centres(self), math.inf)
+            keys = rows.distances_to(centres, labels)
+        return np.where(keys <= self._reach, labels, np.int32(-1)), self._fitted_metric.distances(keys)
 
     def _check_parameters(self) -> float | None:
         """Returns the bandwidth, if one is given."""

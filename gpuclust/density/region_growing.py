@@ -197,14 +197,12 @@ class RegionGrowing(NeighbourEstimator):
             warn_if_degenerate(labels, f"Raise threshold from {threshold:.4g}", f"Lower threshold from {threshold:.4g}")
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def _admitted(self, search: Neighbours, columns: np.ndarray, nearest: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """The region of each row's nearest training row, if the row passes the criterion or is its copy; else -1."""
-        with self._predicting(X) as (search, columns):
-            assert search.rows is not None
-            nearest, keys = self._nearest_kept(search, columns)
-            labels, copies = self.labels_[nearest], keys == 0
-            if self._means is not None:
-                keys = search.rows.distances_to(np.array(self._means), labels % len(self._means))
+        assert search.rows is not None
+        labels, copies = self.labels_[nearest], keys == 0
+        if self._means is not None:
+            keys = search.rows.distances_to(np.array(self._means), labels % len(self._means))
         return np.where(copies | (keys <= search.metric.limit(self.threshold_)), labels, np.int32(-1))
 
     def _check_parameters(self) -> int:

@@ -5,12 +5,18 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.data.inputs import Matrix, as_host_floats, as_matrix, as_weights
 from gpuclust.data.rows import Rows, Workspace, workspace
-from gpuclust.fitting.parameters import check_features, require_choice, require_count, require_enough_rows
+from gpuclust.fitting.model import Model, centre_distances, usual_from_centres
+from gpuclust.fitting.parameters import (
+    check_features,
+    require_choice,
+    require_count,
+    require_enough_rows,
+    usable_centres,
+)
 from gpuclust.progress import Progress
 from gpuclust.scans.search import Search
 from gpuclust.scans.sums import summable_weights
@@ -24,6 +30,9 @@ class Fit(NamedTuple):
     weight_unit: float
     progress: Progress
 
+    def usual_distance(self, centres: np.ndarray, labels: np.ndarray) -> float:
+        return usual_from_centres(self.rows, centres, labels, self.weights > 0)
+
     def given_centres(self, init: Any) -> np.ndarray:
         start, shape = as_host_floats(init, "init"), (self.k, self.rows.d)
         if start.shape != shape:
@@ -31,7 +40,7 @@ class Fit(NamedTuple):
         return self.space.load_points(start, "init", unit=self.rows.unit).take(np.arange(self.k))
 
 
-class CentreEstimator(ClusterMixin, BaseEstimator):
+class CentreEstimator(Model):
     n_clusters: int
     metric: str
     device: str
@@ -61,10 +70,20 @@ class CentreEstimator(ClusterMixin, BaseEstimator):
         with workspace(self.device, self.max_memory, matrix) as space:
             yield space, matrix, space.load(matrix, unit=self.metric == "cosine")
 
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's cluster: its nearest centre, with ties to the lowest, or for `ECFMeans` that of most runs."""
+        with self._fitted_rows(X) as (_, _, rows):
+            return self._labels_of(rows)
+
+    def _labels_of(self, rows: Rows) -> np.ndarray:
+        centres = usable_centres(self)
+        return Search(rows, max(centres.max(), -centres.min())).nearest(centres)
+
+    def _assigned(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        with self._fitted_rows(X) as (_, _, rows):
+            labels = self._labels_of(rows)
+            return labels, centre_distances(rows, usable_centres(self), labels)
+
     def _objective(self, squared_error: float) -> float:
         """Between unit vectors, the cosine distance is half the squared distance."""
         return squared_error / 2 if self.metric == "cosine" else squared_error
-
-
-def nearest_centres(rows: Rows, centres: np.ndarray) -> np.ndarray:
-    return Search(rows, max(centres.max(), -centres.min())).nearest(centres)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.cpu.threads import Workers
+from gpuclust.backends.protocol import Kind
 from gpuclust.data.inputs import Matrix
 from gpuclust.data.memory import check_host_memory
 from gpuclust.scans.neighbours import Neighbours
@@ -21,6 +22,23 @@ class KeptRows:
 
     def __getstate__(self) -> dict[str, Any]:
         return {"indices": self.indices, "matrix": self.matrix and self.matrix.on_host()}
+
+    def plain(self) -> dict[str, Any]:
+        matrix = self.matrix and self.matrix.on_host()
+        return {
+            "indices": self.indices,
+            "values": matrix and matrix.values,
+            "kind": matrix and matrix.kind.name.lower(),
+        }
+
+    @classmethod
+    def restored(cls, indices: np.ndarray, values: np.ndarray | None, kind: str) -> "KeptRows":
+        """The reverse of `plain`."""
+        kept = cls.__new__(cls)
+        kept.indices, kept.matrix = indices, None
+        if values is not None:
+            kept.matrix = Matrix(values, Kind[kind.upper()], "the training rows", "float" in kind and kind != "float64")
+        return kept
 
     def beside(self, gpu: int | None, device: str) -> Matrix | None:
         """The rows, if any, in a place from which they can join an input on `gpu` under this `device` parameter."""

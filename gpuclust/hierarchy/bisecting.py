@@ -7,7 +7,6 @@ import numpy as np
 
 from gpuclust.data.rows import Rows
 from gpuclust.hierarchy.splitting import Cluster, Division, Split
-from gpuclust.hierarchy.tree import cut
 from gpuclust.partitional.lloyd import Solution, lloyd
 from gpuclust.partitional.seeding import far_pair
 from gpuclust.progress import Progress
@@ -15,7 +14,7 @@ from gpuclust.scans.groups import Groups, within
 from gpuclust.scans.lloyd import LloydState
 from gpuclust.scans.neighbours import Neighbours
 from gpuclust.scans.search import Search
-from gpuclust.scans.sums import mean_variance, rounding_of
+from gpuclust.scans.sums import label_means, mean_variance, rounding_of
 
 MOST_ITERATIONS = 300
 TOLERANCE = 2e-4  # of the cluster's mean squared radius
@@ -72,6 +71,7 @@ class Router(NamedTuple):
 
     centres: np.ndarray  # (splits, 2, d)
     children: np.ndarray  # (splits, 2): another split, or a label with its bits inverted
+    leaves: np.ndarray  # (k, d): each cluster's centre in the last split that made it
 
     def labels(self, rows: Rows) -> np.ndarray:
         labels, waiting = np.zeros(rows.n, np.int32), [(0, np.arange(rows.n))] if len(self.children) else []
@@ -86,13 +86,16 @@ class Router(NamedTuple):
         return labels
 
 
-def router(division: Division) -> Router:
-    labels, children = cut(division.linkage_matrix, division.leaves), np.empty((len(division.firsts), 2), np.int64)
+def router(division: Division, rows: Rows, labels: np.ndarray) -> Router:
+    children = np.empty((len(division.firsts), 2), np.int64)
     below: dict[int, int] = {}  # a cluster's first row is also the first of one of its parts
     for split, firsts in reversed(list(enumerate(division.firsts))):
         children[split] = [below.get(first, ~labels[first]) for first in firsts]
         below[min(firsts)] = split
-    return Router(np.array(division.centres), children)
+    centres = np.array(division.centres).reshape(len(children), 2, rows.d)
+    if not len(children):
+        return Router(centres, children, label_means(rows, labels, np.zeros((1, rows.d))))
+    return Router(centres, children, centres[children < 0][np.argsort(~children[children < 0])])
 
 
 def _errors(found: Solution, means: np.ndarray, sizes: np.ndarray) -> list[float]:

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpuclust.data.inputs import as_matrix
 from gpuclust.data.rows import workspace
 from gpuclust.exceptions import DegenerateClusteringWarning
+from gpuclust.fitting.model import usual_from_centres
 from gpuclust.fitting.parameters import (
     as_random_state,
     check_features,
@@ -16,10 +17,11 @@ from gpuclust.fitting.parameters import (
     require_count,
     require_enough_rows,
 )
-from gpuclust.hierarchy.bisecting import Bisecting, router
+from gpuclust.hierarchy.bisecting import Bisecting, Router, router
 from gpuclust.hierarchy.diana import Diana
 from gpuclust.hierarchy.estimator import TreeEstimator
 from gpuclust.hierarchy.splitting import divide
+from gpuclust.hierarchy.tree import cut
 from gpuclust.scans.distances import rows_for_metric
 from gpuclust.scans.metric import resolve_metric
 
@@ -113,8 +115,12 @@ class DivisiveClustering(TreeEstimator):
             alone = self.split == "kmeans" and (self.max_memory or (search.rows and search.rows.backend.name != "cpu"))
             threads = 1 if alone else search.workers.count
             division = divide(whole, method.split, k, threshold or 0.0, too_small, search, threads)
+            self._router = None
+            if self.split == "kmeans":
+                assert search.rows is not None
+                self._router = router(division, search.rows, labels := cut(division.linkage_matrix, division.leaves))
+                self._usual = usual_from_centres(search.rows, self._router.leaves, labels, metric=metric)
         Z, leaves, self._unsplit_width = division[:3]
-        self._router = router(division) if self.split == "kmeans" else None
         self._set_tree(Z, leaves, leaves, "Remove outliers, raise n_clusters or try select='sse'")
         if k is not None and leaves < k:
             message = f"only {leaves} of the {k} clusters could be made. Lower min_cluster_size from {too_small}"
@@ -123,13 +129,24 @@ class DivisiveClustering(TreeEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """For "diana", the label of each row's nearest training row. For "kmeans", where the splits send it."""
+        return super().predict(X)
+
+    def _assigned(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         check_is_fitted(self)
         if self._router is None:
-            return super().predict(X)
+            return super()._assigned(X)
         matrix = as_matrix(X)
         check_features(self, X, matrix.values, reset=False)
         with workspace(self.device, self.max_memory, matrix) as space:
-            return self._router.labels(rows_for_metric(space, matrix, self._fitted_metric.name))
+            labels = self._router.labels(rows := rows_for_metric(space, matrix, self._fitted_metric.name))
+            return labels, self._fitted_metric.distances(rows.distances_to(np.array(self._router.leaves), labels))
+
+    def _plain(self, state: dict[str, Any]) -> dict[str, Any]:
+        return super()._plain(state) | {"_router": self._router and self._router._asdict()}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        self._router = state["_router"] and Router(**state["_router"])
 
     def _count_at(self, heights: np.ndarray, height: float) -> int:
         splits = heights[::-1][: self.n_leaves_ - 1]

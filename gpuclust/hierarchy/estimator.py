@@ -41,11 +41,6 @@ class TreeEstimator(NeighbourEstimator):
         labels = np.column_stack([cut(self.linkage_matrix_, k) for k in counts])
         return labels if np.ndim(levels) else labels[:, 0]
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The label of each row's nearest training row."""
-        with self._predicting(X) as (search, columns):
-            return np.append(self.labels_, np.int32(-1))[self._nearest_kept(search, columns)[0]]
-
     def _count_at(self, heights: np.ndarray, height: float) -> int:
         """The clusters that are left when a fit stops at this threshold."""
         raise NotImplementedError

@@ -1,6 +1,6 @@
 """ECF-means, after Zazzaro and Martone (2018): fuzzy memberships from the votes of many k-means runs."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -8,20 +8,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.backends.cpu.jit import kernel
 from gpuclust.data.memory import check_host_memory
+from gpuclust.data.rows import Rows
 from gpuclust.fitting.centre_estimator import CentreEstimator
 from gpuclust.fitting.labels import warn_if_unbalanced
+from gpuclust.fitting.model import usual_from_centres
 from gpuclust.fitting.parameters import as_random_state, require_choice, require_count, require_number
 from gpuclust.partitional.runs import Runs
 from gpuclust.scans.search import Search
 from gpuclust.scans.sums import label_means
-
-
-class Tally(NamedTuple):
-    """For each row."""
-
-    labels: np.ndarray  # the cluster with the most votes, with ties to the lowest
-    first: np.ndarray  # its votes
-    second: np.ndarray  # the runner-up's
 
 
 class ECFMeans(CentreEstimator):
@@ -109,13 +103,14 @@ class ECFMeans(CentreEstimator):
             for r in set(range(n_runs)) - {best}:
                 numbers[r] = _best_match(votes[r], votes[best], weights, k)
                 votes[r], centres[r] = numbers[r, votes[r]], centres[r, np.argsort(numbers[r])]
-            tally = _tally(votes, k)
-            means = label_means(rows, tally.labels, centres[best], weights, rows.unit)
+            labels, counts = (part[:, 0] for part in _tally(votes, k, 1))
+            means = label_means(rows, labels, centres[best], weights, rows.unit)
+            self._usual = usual_from_centres(rows, means, labels, weights > 0)
 
-        self.labels_, self.cluster_centers_, self.n_iter_ = tally.labels, means, int(iterations[best])
+        self.labels_, self.cluster_centers_, self.n_iter_ = labels, means, int(iterations[best])
         self.run_labels_, self.run_centers_, self.run_seeds_, self._numbers = votes, centres, seeds, numbers
-        self.stability_ = float(weights[tally.first == n_runs].sum() / weights.sum())
-        warn_if_unbalanced(np.bincount(tally.labels, weights, k))
+        self.stability_ = float(weights[counts == n_runs].sum() / weights.sum())
+        warn_if_unbalanced(np.bincount(votes[best], weights, k))
         return self
 
     @property
@@ -126,23 +121,29 @@ class ECFMeans(CentreEstimator):
     def fuzzy_outliers(self, o: float = 0.1) -> np.ndarray:
         """A mask of the training rows whose two largest memberships differ by at most `o`."""
         check_is_fitted(self)
-        _, first, second = _tally(self.run_labels_, len(self.cluster_centers_))
+        first, second = _tally(self.run_labels_, len(self.cluster_centers_), 2)[1].T
         return (first - second) / len(self.run_labels_) <= require_number("o", o, zero=True)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The cluster that most runs give each row."""
-        return _tally(self._votes(X), len(self.cluster_centers_)).labels
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The (n, n_clusters) shares of the runs that give each row each cluster."""
-        return _shares(self._votes(X), len(self.cluster_centers_))
-
-    def _votes(self, X: Any) -> np.ndarray:
         with self._fitted_rows(X) as (_, _, rows):
-            search = Search(rows, np.abs(self.run_centers_).max())
-            runs = zip(self.run_centers_, self._numbers, strict=True)
-            # In each run's own order, which settles ties as the run did.
-            return np.stack([numbers[search.nearest(np.array(centres[numbers]))] for centres, numbers in runs])
+            return _shares(self._votes(rows), len(self.cluster_centers_))
+
+    def top_memberships(self, X: Any, count: int = 3) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's `count` likeliest clusters, and its memberships in them. Places beyond its votes hold -1 and 0."""
+        with self._fitted_rows(X) as (_, _, rows):
+            k = len(self.cluster_centers_)
+            clusters, counts = _tally(votes := self._votes(rows), k, min(require_count("count", count), k))
+        return clusters, counts / len(votes)
+
+    def _labels_of(self, rows: Rows) -> np.ndarray:
+        return _tally(self._votes(rows), len(self.cluster_centers_), 1)[0][:, 0]
+
+    def _votes(self, rows: Rows) -> np.ndarray:
+        search = Search(rows, np.abs(self.run_centers_).max())
+        runs = zip(self.run_centers_, self._numbers, strict=True)
+        # In each run's own order, which settles ties as the run did.
+        return np.stack([numbers[search.nearest(np.array(centres[numbers]))] for centres, numbers in runs])
 
 
 def _best_match(labels: np.ndarray, reference: np.ndarray, weights: np.ndarray, k: int) -> np.ndarray:
@@ -161,22 +162,21 @@ def _shares(votes: np.ndarray, k: int) -> np.ndarray:
     return np.divide(shares, n_runs, out=shares)
 
 
-def _tally(votes: np.ndarray, k: int) -> Tally:
-    tally = Tally(*(np.zeros(votes.shape[1], np.int32) for _ in range(3)))
-    _count_votes(np.asarray(votes), np.zeros(k, np.int32), *tally)
-    return tally
+def _tally(votes: np.ndarray, k: int, places: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's clusters with the most votes, with ties to the lowest, and those votes."""
+    clusters, counts = np.full((votes.shape[1], places), -1, np.int32), np.zeros((votes.shape[1], places), np.int32)
+    _count_votes(np.asarray(votes), np.zeros(k, np.int32), clusters, counts)
+    return clusters, counts
 
 
 @kernel
-def _count_votes(
-    votes: np.ndarray, counts: np.ndarray, labels: np.ndarray, first: np.ndarray, second: np.ndarray
-) -> None:
-    for i in range(len(labels)):
+def _count_votes(votes: np.ndarray, totals: np.ndarray, clusters: np.ndarray, counts: np.ndarray) -> None:
+    for i in range(len(clusters)):
         for cluster in votes[:, i]:
-            counts[cluster] += 1
+            totals[cluster] += 1
         for cluster in votes[:, i]:
-            count, counts[cluster] = counts[cluster], 0
-            if count > first[i] or (count == first[i] and cluster < labels[i]):
-                labels[i], first[i], second[i] = cluster, count, first[i]
-            else:
-                second[i] = max(second[i], count)
+            count, totals[cluster] = totals[cluster], 0
+            for place in range(clusters.shape[1] if count else 0):
+                if count > counts[i, place] or (count == counts[i, place] and cluster < clusters[i, place]):
+                    cluster, clusters[i, place] = clusters[i, place], cluster
+                    count, counts[i, place] = counts[i, place], count

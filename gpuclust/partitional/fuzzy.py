@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from gpuclust.exceptions import DegenerateClusteringWarning
-from gpuclust.fitting.centre_estimator import CentreEstimator, Fit, nearest_centres
+from gpuclust.fitting.centre_estimator import CentreEstimator, Fit
 from gpuclust.fitting.labels import warn_if_unbalanced
 from gpuclust.fitting.parameters import as_random_state, require_count, require_number, usable_centres
 from gpuclust.partitional.fuzziness import lowered, merged_centres, suitable_m
@@ -129,6 +129,7 @@ class FuzzyCMeans(CentreEstimator):
                     break
                 m = lowered(m)
             cost = steps.pull(best.centres, m).cost
+            self._usual = fit.usual_distance(best.centres, best.labels)
 
         self.cluster_centers_, self.labels_, self.n_iter_, self.m_ = best.centres, best.labels, best.iterations, m
         self.objective_ = self._objective(float(cost)) * fit.weight_unit
@@ -139,11 +140,6 @@ class FuzzyCMeans(CentreEstimator):
         else:
             warn_if_unbalanced(np.bincount(best.labels, fit.weights, fit.k))
         return self
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Each row's nearest centre, with ties to the lowest."""
-        with self._fitted_rows(X) as (_, _, rows):
-            return nearest_centres(rows, usable_centres(self))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The (n, n_clusters) float64 memberships. Each row's add up to one."""

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from gpuclust.data.inputs import as_weights
-from gpuclust.fitting.centre_estimator import CentreEstimator, Fit, nearest_centres
+from gpuclust.fitting.centre_estimator import CentreEstimator, Fit
 from gpuclust.fitting.labels import warn_if_unbalanced
 from gpuclust.fitting.parameters import (
     as_random_state,
@@ -102,17 +102,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CentreEstimator)
             runs = Runs(fit.rows, fit.k, fit.weights, self.tol, reach)
             solutions = (runs.run(start, self.max_iter, random, fit.progress) for start in starts)
             best = min(solutions, key=lambda solution: solution.error)
+            self._usual = fit.usual_distance(best.centres, best.labels)
 
         self.cluster_centers_, self.labels_, self.n_iter_ = best.centres, best.labels, best.iterations
         self.inertia_ = self._objective(best.error) * fit.weight_unit
         self._n_features_out = fit.k
         warn_if_unbalanced(np.bincount(best.labels, fit.weights, fit.k))
         return self
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Each row's nearest centre, with ties to the lowest."""
-        with self._fitted_rows(X) as (_, _, rows):
-            return nearest_centres(rows, usable_centres(self))
 
     def transform(self, X: Any) -> np.ndarray:
         """The (n, n_clusters) Euclidean or cosine distances from the rows to the centres."""
@@ -124,7 +120,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CentreEstimator)
         """Minus the inertia of X under the fitted centres."""
         with self._fitted_rows(X) as (_, _, rows):
             weights = as_weights(sample_weight, rows.n)
-            distances = rows.distances_to(usable_centres(self), nearest_centres(rows, usable_centres(self)))
+            distances = rows.distances_to(usable_centres(self), self._labels_of(rows))
         return -self._objective(float((distances if weights is None else distances * weights).sum()))
 
     def __sklearn_tags__(self) -> Any:

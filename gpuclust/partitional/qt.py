@@ -251,14 +251,17 @@ class QTClustering(NeighbourEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """The first cluster that could take each row and keep its diameter within the limit, or -1."""
         with self._predicting(X) as (search, columns):
-            sizes, first = np.bincount(self._clusters), np.full(search.n, self._clusters.max() + 1, np.int64)
-            for pairs in search.pair_batches(search.metric.limit(self.max_diameter_), np.arange(search.n), columns):
-                codes, counts = np.unique(
-                    pairs.rows * np.int64(len(sizes)) + self._clusters[pairs.columns], return_counts=True
-                )
-                rows, clusters = np.divmod(codes, len(sizes))
-                whole = counts == sizes[clusters]
-                np.minimum.at(first, rows[whole], clusters[whole])
+            return self._admitted(search, columns)
+
+    def _admitted(self, search: Neighbours, columns: np.ndarray, nearest: Any = None, keys: Any = None) -> np.ndarray:
+        sizes, first = np.bincount(self._clusters), np.full(search.n, self._clusters.max() + 1, np.int64)
+        for pairs in search.pair_batches(search.metric.limit(self.max_diameter_), np.arange(search.n), columns):
+            codes, counts = np.unique(
+                pairs.rows * np.int64(len(sizes)) + self._clusters[pairs.columns], return_counts=True
+            )
+            rows, clusters = np.divmod(codes, len(sizes))
+            whole = counts == sizes[clusters]
+            np.minimum.at(first, rows[whole], clusters[whole])
         labels = np.full(len(sizes) + 1, -1, np.int32)
         labels[self._clusters] = self.labels_
         return labels[first]

@@ -9,12 +9,14 @@ from gpuclust.data.inputs import as_host_numbers
 from gpuclust.data.memory import check_host_memory
 from gpuclust.fitting.kept_rows import KeptRows
 from gpuclust.fitting.labels import warn_if_unbalanced
+from gpuclust.fitting.model import usual_among
 from gpuclust.fitting.neighbour_estimator import NeighbourEstimator
 from gpuclust.fitting.parameters import as_random_state, require_choice, require_count, require_enough_rows
 from gpuclust.partitional.medoids.fasterpam import NO_LIMIT, fasterpam
 from gpuclust.partitional.medoids.pam import pam
 from gpuclust.partitional.medoids.sampled import sampled
 from gpuclust.scans.metric import resolve_metric
+from gpuclust.scans.neighbours import Neighbours
 from gpuclust.scans.swaps import nearest_members
 
 SAMPLE_ROWS, SAMPLE_ROWS_A_MEDOID = 10_000, 40
@@ -120,14 +122,13 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighbourEstim
 
         self.medoid_indices_, self.labels_, self.inertia_ = chosen, labels, float(distances.sum())
         self.cluster_centers_ = self._kept.matrix and self._kept.matrix.floats().astype(np.float64)
-        self.n_iter_, self._n_features_out = passes, k
+        self.n_iter_, self._n_features_out, self._usual = passes, k, usual_among(distances)
         warn_if_unbalanced(np.bincount(labels, minlength=k))
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Each row's nearest medoid, with ties to the lowest. Precomputed distances are to all the training rows."""
-        with self._predicting(X) as (search, columns):
-            return self._nearest_kept(search, columns)[0].astype(np.int32)
+    def _admitted(self, search: Neighbours, columns: np.ndarray, nearest: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        """The nearest medoid, with ties to the lowest."""
+        return nearest.astype(np.int32)
 
     def transform(self, X: Any) -> np.ndarray:
         """The (n, n_clusters) float64 distances from the rows to the medoids."""
