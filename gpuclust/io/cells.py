@@ -18,6 +18,12 @@ def is_number(text: str) -> bool:
     return bool(_NUMBER.fullmatch(text.strip()))
 
 
+def looks_numeric(text: str) -> bool:
+    """Whether it is meant as a number, as "(1.5)", "1 200" and "$3" are, and a date or a version is not."""
+    bare = re.sub(r"(?<=\d)[\s'](?=\d{3}\b)|[()%$€£¥\u2212]", "", text.strip())
+    return is_number(bare) and (bare.count(".") < 2 or bool(re.fullmatch(r"[-+]?\d{1,3}(\.\d{3})+(,\d*)?", bare)))
+
+
 def is_vector(text: str) -> bool:
     """Whether it starts as a list of numbers does."""
     if bracketed := re.match(
@@ -25,7 +31,7 @@ def is_vector(text: str) -> bool:
     ):
         return is_number(bracketed[1]) and text.rstrip()[-1] in "])}"
     parts = text[:400].replace(",", " ").split()[:6]
-    return len(parts) > 1 and not is_number(text) and "." in text[:400] and all(map(is_number, parts))
+    return len(parts) > 1 and not looks_numeric(text) and "." in text[:400] and all(map(is_number, parts))
 
 
 def is_text(kind: pa.DataType) -> bool:

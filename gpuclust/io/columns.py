@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gpuclust.io.cells import is_number, is_numeric, is_numeric_list, is_text, is_vector
+from gpuclust.io.cells import is_numeric, is_numeric_list, is_text, is_vector, looks_numeric
 
 SAMPLE_ROWS = 200
 _ID_WORDS = r"id|ids|idx|index|key|pk|uid|uuid|guid|row|rowid|rownum|no|nr|label|labels|target|class|cluster|unnamed"
@@ -66,7 +66,7 @@ def choose_columns(head: pa.Table, wanted: Sequence[str], untyped: bool, named: 
     numeric = {
         name: [str(cell).strip() for cell in own]
         for name, column, own in zip(names, head.columns, cells, strict=True)
-        if is_numeric(column.type) or (untyped and 2 * sum(map(is_number, own)) > len(own))
+        if is_numeric(column.type) or (untyped and 2 * sum(map(looks_numeric, own)) > len(own))
     }
     return _features(numeric, names, named)
 

@@ -79,11 +79,18 @@ def read_table(
         for name, column in cells.with_decimal_points(texts, decimal, mark or ".").items():
             table = table.set_column(table.schema.get_field_index(name), name, column)
         vectors = _side_by_side(table, choice.names)
+        if mark and (total := _total_row(table)):
+            raise ValueError(f"the last row of {path} is labelled {total!r}, and would be clustered. Remove it")
     left_out = f", leaving out {listing(choice.left_out)}" if choice.left_out else ""
     notes.append(f"{len(table):,} vectors of {vectors.shape[1]:,} values from {listing(choice.names)}{left_out}")
     return Table(
         path, vectors, choice, table.schema, lambda names: iter([table.select(names) if names else table]), notes
     )
+
+
+def _total_row(table: pa.Table) -> str | None:
+    label = (table.column(0)[-1].as_py() or "").strip()
+    return label if re.fullmatch(r"(grand )?totals?:?|sum:?", label, re.IGNORECASE) else None
 
 
 def _side_by_side(table: pa.Table, names: list[str]) -> np.ndarray:

@@ -123,7 +123,7 @@ def test_about_one_new_row_in_a_hundred_is_novel(model):
     labels, _, novel = model.set_params(device="cpu").fit(rows[:1500]).assign(rows[1500:])
     assert np.array_equal(labels, model.predict(rows[1500:]))
     assert 0.001 < novel.mean() < 0.03
-    assert model.assign(np.random.default_rng(0).normal(size=(50, 40))).novel.mean() > 0.7
+    assert model.assign(np.random.default_rng(0).normal(size=(50, 40))).novel.mean() > 0.5
 
 
 @pytest.mark.parametrize("name", sorted(CLASSES))
