@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from gpuclust.partitional.fuzzy import FuzzyCMeans
     from gpuclust.partitional.kmeans import KMeans
     from gpuclust.partitional.medoids.estimator import KMedoids
+    from gpuclust.partitional.minibatch import MiniBatchKMeans
     from gpuclust.partitional.qt import QTClustering
     from gpuclust.report.dendrogram import plot_dendrogram
     from gpuclust.report.page import write_report
@@ -47,6 +48,7 @@ __all__ = [
     "KMeans",
     "KMedoids",
     "MeanShift",
+    "MiniBatchKMeans",
     "QTClustering",
     "RegionGrowing",
     "calinski_harabasz_score",
@@ -74,6 +76,7 @@ _HOMES = {
     "KMedoids": "gpuclust.partitional.medoids.estimator",
     "FuzzyCMeans": "gpuclust.partitional.fuzzy",
     "ECFMeans": "gpuclust.partitional.ecf",
+    "MiniBatchKMeans": "gpuclust.partitional.minibatch",
     "MeanShift": "gpuclust.density.mean_shift",
     "QTClustering": "gpuclust.partitional.qt",
     "RegionGrowing": "gpuclust.density.region_growing",

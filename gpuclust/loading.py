@@ -4,8 +4,8 @@ import os
 from typing import Any
 
 import gpuclust
+from gpuclust.fitting.archive import read_archive
 from gpuclust.fitting.model import Model
-from gpuclust.io.archive import read_archive
 
 
 def load(path: str | os.PathLike, device: str = "auto") -> Any:
@@ -22,6 +22,8 @@ def load(path: str | os.PathLike, device: str = "auto") -> Any:
     [1]
     """
     contents = read_archive(path)
+    if "checkpoint" in contents:
+        raise ValueError(f"{path} is a checkpoint, and not a saved model: fit again with it, and then save")
     name = contents.get("estimator")
     kind = getattr(gpuclust, name) if name in gpuclust.__all__ else None
     if not (isinstance(kind, type) and issubclass(kind, Model)):

@@ -31,7 +31,9 @@ def emulated(emulator_ready):
 @pytest.fixture(autouse=True)
 def any_result_will_do(request):
     """These tests want the right answer at useless settings too. `pytest.warns` still sees the warning."""
-    if not {"density", "hierarchy", "partitional", "files", "test_estimators.py"} & set(request.path.parts[-2:]):
+    if not {"density", "hierarchy", "partitional", "files", "scale", "test_estimators.py"} & set(
+        request.path.parts[-2:]
+    ):
         yield
         return
     with warnings.catch_warnings():

@@ -25,6 +25,7 @@ ESTIMATORS = [
     pytest.param(partial(gc.KMedoids, 5, method="sampled", sample_size=50, n_samples=2, random_state=0), id="sampled"),
     pytest.param(partial(gc.FuzzyCMeans, 3, max_iter=12, random_state=0), id="fuzzy"),
     pytest.param(partial(gc.ECFMeans, 3, n_runs=2, init="random", max_iter=3, random_state=0), id="ecf"),
+    pytest.param(partial(gc.MiniBatchKMeans, 3, batch_size=20, max_iter=1, random_state=0), id="mini-batch"),
 ]
 THRESHOLDS = {
     gc.DBSCAN: "eps",
@@ -227,10 +228,11 @@ def test_progress_goes_to_stderr(estimator, capsys):
         gc.FuzzyCMeans(),
         gc.ECFMeans(n_runs=3),
         gc.KMedoids(),
+        gc.MiniBatchKMeans(),
         gc.KMedoids(method="pam"),
     ],
     expected_failed_checks=lambda model: {
-        **(RANDOM_START if isinstance(model, gc.FuzzyCMeans | gc.ECFMeans) else {}),
+        **(RANDOM_START if isinstance(model, gc.FuzzyCMeans | gc.ECFMeans | gc.MiniBatchKMeans) else {}),
         "check_dtype_object": "a cell that is not a number raises a ValueError that names its row, not a TypeError",
     },
 )

@@ -14,9 +14,10 @@ LAYERS = [
     {"validity"},
     {"partitional", "density", "pairwise", "diagnostics"},
     {"fitting"},
-    {"io"},
     {"scans"},
     {"data"},
+    {"io"},
+    {"sharding"},
     {"backends"},
     {"progress", "exceptions"},
 ]

@@ -6,7 +6,7 @@ from sklearn import cluster
 
 import gpuclust as gc
 from benchmarks.datasets import planar_clusters
-from gpuclust.partitional import kmeans
+from gpuclust.partitional import runs
 from tests.reference import blobs, decaying, same_partition
 
 
@@ -25,9 +25,7 @@ def test_local_search_mends_a_start_that_lloyd_cannot(device, monkeypatch, metri
     X, truth = blobs(0, [20] * 6, 24, 0.1)
     trap = X[[0, 1, 2, 20, 40, 60]]  # three centres in the first cluster
     assert not same_partition(gc.KMeans(6, init=trap, metric=metric, device=device).fit_predict(X), truth)
-    monkeypatch.setattr(
-        kmeans, "kmeans_plus_plus", lambda search, *_: search.rows.take(np.array([0, 1, 2, 20, 40, 60]))
-    )
+    monkeypatch.setattr(runs, "kmeans_plus_plus", lambda search, *_: search.rows.take(np.array([0, 1, 2, 20, 40, 60])))
     assert same_partition(gc.KMeans(6, metric=metric, device=device).fit_predict(X), truth)
 
 

@@ -160,6 +160,9 @@ class Backend(Protocol):
 
     def to_device(self, array: Any) -> Array: ...
 
+    def prefetch(self, array: np.ndarray) -> Callable[[], Array]:
+        """Start `to_device` beside other work. The result waits for the copy, and gives it."""
+
     def to_host(self, array: Array) -> np.ndarray:
         """On the CPU this is the array itself, not a copy."""
 

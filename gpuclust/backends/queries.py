@@ -83,6 +83,7 @@ class Query(NamedTuple):
     ranking: Ranking
     edges: Edges
     density: Density
+    first_row: int = 0  # the rows before this position are skipped, which lets LINKS put other columns there
 
 
 def empty_edges(capacity: int) -> Edges:
@@ -115,5 +116,5 @@ class Join(Protocol):
         """Answer the query in place, for int64 row numbers of each set. `done` is told the share finished.
 
         If `columns is rows`, the set is joined with itself: no row meets itself, and PAIRS and LINKS
-        see each pair once. LINKS needs this.
+        see each pair once. LINKS needs this, or the columns to hold the positions before `first_row`.
         """

@@ -10,6 +10,7 @@ from gpuclust.cli.results import level_columns, membership_columns
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="the .npz file from gpuclust cluster --save")
+    common.add_scheduler(parser)
     common.add_input(parser)
     common.add_output(parser, "the rows with their cluster, distance and novel flag")
 
@@ -21,16 +22,14 @@ def run(args: argparse.Namespace) -> int:
 
     check_outputs([(args.output, TABLES)], [args.input, args.model])
     model = gpuclust.load(args.model).set_params(**common.placement(args))
-    names = list(vars(model).pop("feature_names_in_", []))  # they are checked here, as the model gets a bare array
-    saved = getattr(model, "_table", {"columns": names, "listed": False, "levels": None})
-    X, table = common.read_input(args, model.metric == "precomputed", saved["columns"])
-    by_name = table and saved["columns"] and not (args.column or saved["listed"] or table.choice.listed)
-    if by_name and (missing := [name for name in saved["columns"] if name not in table.choice.names]):
-        raise ValueError(f"{args.input} lacks the model's column {missing[0]!r}. Name the new ones with --column")
+    X, table = common.read_for(model, args)
+    vars(model).pop("feature_names_in_", None)  # they have been matched, and the model gets a bare array
+    levels = getattr(model, "_table", {}).get("levels")
 
-    labels, distances, novel = model.assign(X)
+    with common.on_cluster(args, X, table) as rows:
+        labels, distances, novel = model.assign(rows)
     if args.output:
-        results = level_columns(model, labels, saved["levels"]) | {"distance": distances, "novel": novel}
+        results = level_columns(model, labels, levels) | {"distance": distances, "novel": novel}
         common.write_output(args, table, labels, results | membership_columns(model, X))
     sizes, noise = np.bincount(labels[labels >= 0]), int(np.count_nonzero(labels < 0))
     if args.json:

@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--save", type=Path, metavar="FILE", help="keep the model in this .npz file, for gpuclust assign")
     add("--report", type=Path, metavar="FILE", help="write an .html page about the clusters")
     add("--seed", type=int, default=0, help="the same seed gives the same labels on any device (default: 0)")
+    common.add_scheduler(parser)
     common.add_input(parser)
     add_method_arguments(parser)
 
@@ -31,39 +32,52 @@ def run(args: argparse.Namespace) -> int:
     given = given_options(args)
 
     from gpuclust.io.files import PICTURES, TABLES, check_outputs
-    from gpuclust.io.npy import write_npy
+    from gpuclust.io.npy import read_graph, read_npy, write_npy
 
     arrays = {OUTPUTS[option]: given.pop(option) for option in OUTPUTS if option in given}
     levels, picture = given.pop("levels", None), given.pop("dendrogram", None)
-    files = {option: path for option, path in given.items() if isinstance(path, Path)}
-    outputs = [(args.output, TABLES), (args.save, [".npz"]), (args.report, [".html", ".htm"]), (picture, PICTURES)]
+    files = {option: path for option, path in given.items() if isinstance(path, Path) and option != "checkpoint"}
+    outputs = [
+        (args.output, TABLES),
+        (args.save, [".npz"]),
+        (args.report, [".html", ".htm"]),
+        (picture, PICTURES),
+        (args.checkpoint, [args.checkpoint and args.checkpoint.suffix.lower()]),
+    ]
     check_outputs([*outputs, *((path, [".npy"]) for path in arrays.values())], [args.input, *files.values()])
 
-    X, table = common.read_input(args, precomputed=given.get("metric") == "precomputed")
+    if "init" in files and files["init"].suffix == ".npz":
+        start = gpuclust.load(files.pop("init"))
+        given, (X, table) = _starting_from(start, given), common.read_for(start, args)
+    else:
+        X, table = common.read_input(args, precomputed=given.get("metric") == "precomputed")
     texts = common.column_of(args, table, args.text)
     for option, path in files.items():
-        given |= (
-            {option: common.per_row(args, table, path)} if option in _PER_ROW else _read_option(option, path, given)
-        )
+        read = read_graph if option == "connectivity" else read_npy
+        given[option] = common.per_row(args, table, path) if option in _PER_ROW else read(path)
     if args.method == "dedup":
         return dedup.deduplicate(args, X, table, texts, given.get("priority"), all_rows=True)
     if "distance_threshold" in given or levels:
         given["n_clusters"] = levels and max(levels)
     started = time.perf_counter()
-    model = _fit(X, given | common.placement(args), args)
-    seconds = time.perf_counter() - started
+    with common.on_cluster(args, X, table) as rows:
+        model = _fit(rows, given | common.placement(args), args)
+        seconds = time.perf_counter() - started
+        if args.save:
+            choice = table and table.choice
+            model._table = {
+                "columns": choice.names if choice else [],
+                "listed": bool(choice and choice.listed),
+                "levels": levels,
+            }
+            model.save(args.save)
+    if args.scheduler:  # what is left is done here
+        model.set_params(device="auto")
 
     if args.output:
         bare = args.output.suffix.lower() == ".npy"
         results = {} if bare else level_columns(model, model.labels_, levels) | own_columns(model, X)
         common.write_output(args, table, model.cut(levels) if levels else model.labels_, results)
-    if args.save:
-        model._table = {
-            "columns": table.choice.names if table else [],
-            "listed": bool(table and table.choice.listed),
-            "levels": levels,
-        }
-        model.save(args.save)
     for attribute, path in arrays.items():  # fuzzy c-means keeps no memberships
         write_npy(path, model.predict_proba(X) if attribute == "membership_" else getattr(model, attribute))
     if picture:
@@ -78,18 +92,11 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _read_option(option: str, path: Path, given: dict[str, Any]) -> dict[str, Any]:
+def _starting_from(model: Any, given: dict[str, Any]) -> dict[str, Any]:
     """A saved model, as a start, also gives the number of clusters and the metric."""
-    from gpuclust.io.npy import read_graph, read_npy
-
-    if option != "init" or path.suffix != ".npz":
-        return {option: (read_graph if option == "connectivity" else read_npy)(path)}
-    model = gpuclust.load(path)
-    if getattr(model, "cluster_centers_", None) is None:
-        raise ValueError(f"{path} holds a {type(model).__name__}, which has no centres to start from")
-    return (
-        {"n_clusters": len(model.cluster_centers_), "metric": model.metric} | given | {"init": model.cluster_centers_}
-    )
+    if (centres := getattr(model, "cluster_centers_", None)) is None:
+        raise ValueError(f"{given['init']} holds a {type(model).__name__}, which has no centres to start from")
+    return {"n_clusters": len(centres), "metric": model.metric} | given | {"init": centres}
 
 
 def _fit(X: Any, parameters: dict[str, Any], args: argparse.Namespace) -> Any:
@@ -110,7 +117,7 @@ def _summary(model: Any, summary: Any, seconds: float, args: argparse.Namespace)
         f"{summary.rows:,} rows x {summary.features:,} features in {len(sizes):,} clusters, "
         f"on {model.device_} in {seconds:.2f} s"
     ]
-    if args.method == "kmeans":
+    if args.method in ("kmeans", "mini-batch"):
         lines.append(f"inertia {model.inertia_:.7g} after {model.n_iter_} iterations")
     if scores := getattr(model, "scores_", None):
         lines.append(f"the best {model.criterion} from 2 to {max(scores)} clusters is {max(scores.values()):.4g}")

@@ -2,8 +2,11 @@
 
 import argparse
 import json
+import math
 import sys
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -59,22 +62,64 @@ def read_input(
     args: argparse.Namespace, precomputed: bool = False, usual_columns: Sequence[str] = ()
 ) -> tuple[Any, Any]:
     """The vectors, and the `Table` that they came from unless the input is a bare array."""
-    from gpuclust.io.npy import read_graph, read_npy
+    from gpuclust.backends.host import free_host_memory
+    from gpuclust.data.memory import parse_size
+    from gpuclust.io.npy import holds_npy, read_graph, read_npy_shards
 
-    path, ending = args.input, args.input.suffix.lower()
+    path, is_graph = args.input, args.input.suffix.lower() == ".npz"
     if not path.exists():
         raise ValueError(f"{path} does not exist")
-    if ending not in (".npy", ".npz"):
+    if not (is_graph or holds_npy(path)):
+        from gpuclust.io.columns import Wishes
         from gpuclust.io.tables import read_table
 
-        table = read_table(path, args.column, args.header, args.delimiter, args.decimal, usual_columns)
+        jobs = (getattr(args, name, None) for name in ("weights", "priority", "text", "labels"))
+        wishes = Wishes(args.column, usual_columns, [str(job) for job in jobs if job])
+        room = min(parse_size(args.max_memory) or math.inf, free_host_memory() // 2)
+        table = read_table(path, wishes, args.header, args.delimiter, args.decimal, room)
         note(args, table.notes)
         return table.vectors, table
     if args.column:
         raise ValueError(f"{path} has no named columns for --column")
-    if ending == ".npz" and not precomputed:
+    if is_graph and not precomputed:
         raise ValueError(f"{path} is not a .npy file of rows. If it is a sparse graph, add --metric precomputed")
-    return (read_graph if ending == ".npz" else read_npy)(path), None
+    return (read_graph if is_graph else read_npy_shards)(path), None
+
+
+def read_for(model: Any, args: argparse.Namespace) -> tuple[Any, Any]:
+    """As `read_input`, with the columns that a saved model was fitted on, in its order."""
+    saved = getattr(model, "_table", {"columns": list(getattr(model, "feature_names_in_", [])), "listed": False})
+    X, table = read_input(args, model.metric == "precomputed", saved["columns"])
+    by_name = table and not (args.column or saved["listed"] or table.choice.listed)
+    if by_name and (missing := [name for name in saved["columns"] if name not in table.schema.names]):
+        raise ValueError(f"{args.input} lacks the model's column {missing[0]!r}. Name the new ones with --column")
+    return X, table
+
+
+def add_scheduler(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--scheduler", metavar="ADDRESS", help="run on this Dask cluster, whose workers can read .npy input"
+    )
+
+
+@contextmanager
+def on_cluster(args: argparse.Namespace, X: Any, table: Any) -> Iterator[Any]:
+    """X, or with --scheduler a Dask array of it. Workers read .npy files themselves, and are sent a table's vectors."""
+    if args.scheduler is None:
+        yield X
+        return
+    try:
+        from distributed import Client
+
+        from gpuclust.io.dask_arrays import dask_array
+    except ImportError as error:
+        raise ValueError('--scheduler needs Dask: pip install "dask[array,distributed]"') from error
+    with Client(args.scheduler, timeout=10) as client:
+        if not (workers := sum(client.nthreads().values())):
+            raise ValueError(f"the scheduler at {args.scheduler} has no workers")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            yield dask_array(X if table else args.input, workers)
 
 
 def column_of(args: argparse.Namespace, table: Any, name: str | None) -> Any:

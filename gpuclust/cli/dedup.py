@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--all-rows", action="store_true", help="write every row, with the one that it duplicates")
     add("--priority", **OPTIONS["priority"])
     add("--text", metavar="COLUMN", help="a column of text, to show with the loosest groups")
+    common.add_scheduler(parser)
     common.add_input(parser)
 
 
@@ -34,13 +35,14 @@ def deduplicate(args: argparse.Namespace, X: Any, table: Any, texts: Any, priori
     import numpy as np
 
     started = time.perf_counter()
-    keeper = gpuclust.deduplicate(X, args.min_similarity, priority=priority, **common.placement(args))
+    with common.on_cluster(args, X, table) as rows:
+        keeper = gpuclust.deduplicate(rows, args.min_similarity, priority=priority, **common.placement(args))
     seconds, n = time.perf_counter() - started, len(keeper)
     kept, sizes = keeper == np.arange(n), np.bincount(keeper, minlength=n)
     if args.output and all_rows:
         common.write_output(args, table, keeper, {"cluster": keeper, "duplicate_of": np.ma.array(keeper, mask=kept)})
     elif args.output:
-        vectors = X[kept] if args.output.suffix.lower() == ".npy" else None
+        vectors = _rows(X, np.flatnonzero(kept)) if args.output.suffix.lower() == ".npy" else None
         common.write_output(args, table, vectors, {"copies": sizes - 1}, chosen=kept)
     if args.quiet and not args.json:
         return 0
@@ -66,6 +68,10 @@ def deduplicate(args: argparse.Namespace, X: Any, table: Any, texts: Any, priori
     return 0
 
 
+def _rows(X: Any, rows: Any) -> Any:
+    return X.take(rows).read().view(X.numbers) if hasattr(X, "parts") else X[rows]
+
+
 def _loosest(X: Any, keeper: Any, sizes: Any, texts: Any) -> list[dict[str, Any]]:
     """The groups whose least similar row is farthest from the one that was kept."""
     import numpy as np
@@ -76,7 +82,13 @@ def _loosest(X: Any, keeper: Any, sizes: Any, texts: Any) -> list[dict[str, Any]
     dropped = np.flatnonzero(keeper != np.arange(len(keeper)))
     pieces = (dropped[start : start + 4096] for start in range(0, len(dropped), 4096))
     gaps = np.concatenate(
-        [[], *(paired_cosine_distances(X[rows] / np.float64(1), X[keeper[rows]] / np.float64(1)) for rows in pieces)]
+        [
+            [],
+            *(
+                paired_cosine_distances(_rows(X, rows) / np.float64(1), _rows(X, keeper[rows]) / np.float64(1))
+                for rows in pieces
+            ),
+        ]
     )
     order = np.argsort(-gaps, kind="stable")
     groups = []

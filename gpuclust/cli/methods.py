@@ -22,10 +22,15 @@ _MEDOID_OPTIONS = "n_clusters metric p init max_iter centers medoids"
 PRESETS = {"pam": {"method": "pam"}, "sampled-kmedoids": {"method": "sampled"}}
 PRESETS |= {name: {"linkage": name} for name in LINKAGES}
 METHODS = {
-    "kmeans": Method("KMeans", "n_clusters metric weights init n_init max_iter tol centers", required="n_clusters"),
+    "kmeans": Method(
+        "KMeans", "n_clusters metric weights init n_init max_iter tol centers checkpoint", required="n_clusters"
+    ),
+    "mini-batch": Method(
+        "MiniBatchKMeans", "n_clusters metric weights init n_init max_iter batch_size centers", required="n_clusters"
+    ),
     "fuzzy": Method(
         "FuzzyCMeans",
-        "n_clusters m metric weights init max_iter tol centers memberships",
+        "n_clusters m metric weights init max_iter tol centers memberships checkpoint",
         required="n_clusters",
         reported="m_",
     ),
@@ -106,6 +111,8 @@ OPTIONS = {
     "max_iter": _option(int, "the most iterations; default: 300, or no limit for medoids"),
     "tol": _option(float, "the centre shift that counts as converged; default: 1e-4, or 1e-3 for fuzzy"),
     "m": _option(distance, "the fuzziness, above 1; default: auto"),
+    "batch_size": _option(int, "the rows in a batch; default: 1024"),
+    "checkpoint": _option(Path, "keep the progress in this file, and go on from it if it exists"),
     "n_runs": _option(int, "the k-means runs that vote; default: 30"),
     "sample_size": _option(int, "the rows in each sample; default: 10,000, or 40 a cluster"),
     "n_samples": _option(int, "the samples to try; default: 5"),

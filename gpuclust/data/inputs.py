@@ -1,9 +1,12 @@
 """Turns whatever the user passed into a matrix of a storable kind, without copying it if possible."""
 
+import os
 import sys
 from contextlib import nullcontext
+from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +14,16 @@ from scipy import sparse
 
 from gpuclust.backends.protocol import Kind, floats_of
 from gpuclust.backends.selection import adopt_gpu_array
+from gpuclust.data.memory import check_host_memory
+from gpuclust.sharding.cluster import persisted
+from gpuclust.sharding.shards import Shards, is_mapped
 
 _KINDS = {kind.name.lower(): kind for kind in Kind}
 _BITS_ONLY = (Kind.FLOAT16, Kind.BFLOAT16)
 
 
 class Matrix(NamedTuple):
-    """A 2-d NumPy or CuPy array in any layout. It may be the user's own, so nothing writes to it."""
+    """A 2-d NumPy or CuPy array in any layout, or `Shards`. It may be the user's own, so nothing writes to it."""
 
     values: Any
     kind: Kind
@@ -26,16 +32,21 @@ class Matrix(NamedTuple):
 
     @property
     def gpu(self) -> int | None:
-        return None if isinstance(self.values, np.ndarray) else self.values.device.id
+        return None if isinstance(self.values, np.ndarray | Shards) else self.values.device.id
 
     def take(self, indices: np.ndarray) -> "Matrix":
         """A copy of some rows, in the same place."""
+        if isinstance(self.values, Shards):
+            return self._replace(values=self.values.take(indices).read())
         if self.gpu is None:
             return self._replace(values=np.ascontiguousarray(self.values[indices]))
         with self.values.device:
             return self._replace(values=self.values.take(indices, axis=0))
 
     def on_host(self) -> "Matrix":
+        if isinstance(self.values, Shards):
+            check_host_memory(self.values.nbytes, f"all of {self.name}", "use fewer rows")
+            return self._replace(values=self.values.read())
         return self if self.gpu is None else self._replace(values=self.values.get())
 
     def floats(self) -> np.ndarray:
@@ -46,7 +57,14 @@ class Matrix(NamedTuple):
 def as_matrix(data: Any, name: str = "X") -> Matrix:
     if sparse.issparse(data):
         raise TypeError(f"{name} is sparse, but gpuclust needs dense rows: pass {name}.toarray()")
-    values, kind = _unwrap(data, name)
+    if isinstance(data, str | os.PathLike):
+        from gpuclust.io.rows import open_rows  # pyarrow is slow to import
+
+        data = open_rows(Path(data))
+    lazy = isinstance(data, Shards) or (hasattr(data, "__dask_keys__") and hasattr(data, "chunks"))
+    if lazy and np.isnan(data.shape).any():
+        data = data.copy().compute_chunk_sizes()
+    values, kind = (data, None) if lazy else _unwrap(data, name)
     if values.ndim != 2:
         advice = ". Reshape your data with reshape(1, -1) for one row, or reshape(-1, 1) for one column"
         raise ValueError(
@@ -55,11 +73,26 @@ def as_matrix(data: Any, name: str = "X") -> Matrix:
     if 0 in values.shape:
         missing = "feature(s)" if len(values) else "sample(s)"
         raise ValueError(f"{name} has 0 {missing} (shape={values.shape}) while a minimum of 1 is required.")
+    if lazy or (kind is None and is_mapped(values) and not (values.dtype.name in _KINDS and values.dtype.isnative)):
+        return _lazy_matrix(values, name)
     fits_float32 = kind is not None or values.dtype.name in ("float16", "bfloat16", "float32")
     if kind is None:
         values = _storable(values, name)
         kind = _KINDS[values.dtype.name]
     return Matrix(values.view(np.uint16) if kind in _BITS_ONLY else values, kind, name, fits_float32)
+
+
+def _lazy_matrix(data: Any, name: str) -> Matrix:
+    """Rows that are converted as they are read."""
+    given = data.numbers if isinstance(data, Shards) else data.dtype
+    if given.kind == "O":
+        raise ValueError(f"{name} must hold numbers, but has type object")
+    numbers = _storable(np.empty(0, given), name).dtype
+    if isinstance(data, np.ndarray | Shards):
+        values = replace(Shards.of(data), numbers=numbers)
+    else:
+        values = persisted(data, numbers)
+    return Matrix(values, _KINDS[numbers.name], name, given.name in ("float16", "bfloat16", "float32"))
 
 
 def as_host_floats(data: Any, name: str) -> np.ndarray:

@@ -5,12 +5,11 @@ import re
 from collections.abc import Callable
 from numbers import Real
 
-import psutil
-
+from gpuclust.backends.host import free_host_memory
 from gpuclust.backends.protocol import Backend
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
-_ALWAYS_FREE = 1 << 25  # asking the system costs more than a small job does
+ALWAYS_FREE = 1 << 25  # asking the system costs more than a small job does
 
 
 def parse_size(size: float | str | None) -> int | None:
@@ -31,15 +30,21 @@ def format_size(size: float) -> str:
 
 
 class Budget:
-    """The memory that one call may still take on a backend."""
+    """The memory that one call may still take on a backend. The first `exempt` bytes of each claim are not counted."""
 
-    def __init__(self, backend: Backend, max_memory: float | str | None) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, max_memory: float | str | None, exempt: int = 0) -> None:
+        self._backend, self._exempt = backend, exempt
         self.left = parse_size(max_memory)
 
     def scratch(self) -> "Budget":
         """A budget for something short-lived, whose claims are not charged to this one."""
         return copy.copy(self)
+
+    def moved(self, backend: Backend) -> "Budget":
+        """A scratch budget on another backend, with nothing exempt."""
+        moved = Budget(backend, None)
+        moved.left = self.left
+        return moved
 
     def spare(self) -> int:
         """What may be taken for something optional."""
@@ -48,17 +53,18 @@ class Budget:
 
     def host_room(self) -> int:
         """The most that a method's own arrays on the host may take."""
-        free = int(0.9 * psutil.virtual_memory().available)
+        free = int(0.9 * free_host_memory())
         return free if self.left is None else min(self.left, free)
 
     def claim_host(self, size: int, what: str, remedy: str) -> None:
-        if (size > _ALWAYS_FREE or self.left is not None) and size > (room := self.host_room()):
+        if (size > ALWAYS_FREE or self.left is not None) and size > (room := self.host_room()):
             limit = "max_memory leaves" if room == self.left else "the host has room for"
             raise MemoryError(f"{what} needs {format_size(size)}, but {limit} {format_size(room)}: {remedy}")
         if self.left is not None:
             self.left -= size
 
     def claim(self, size: int, what: str, remedy: str) -> None:
+        size = max(size - self._exempt, 0)
         if self.left is not None:
             if size > self.left:
                 raise MemoryError(
@@ -71,9 +77,9 @@ class Budget:
 
 def check_host_memory(size: int, what: str, remedy: str) -> None:
     """For results, which live on the host and do not count as working memory."""
-    _check_free(size, what, remedy, "the host", lambda: psutil.virtual_memory().available)
+    _check_free(size, what, remedy, "the host", free_host_memory)
 
 
 def _check_free(size: int, what: str, remedy: str, where: str, free_memory: Callable[[], int]) -> None:
-    if size > _ALWAYS_FREE and size > (free := free_memory()):
+    if size > ALWAYS_FREE and size > (free := free_memory()):
         raise MemoryError(f"{what} needs {format_size(size)}, but {where} has {format_size(free)} free: {remedy}")

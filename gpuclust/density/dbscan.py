@@ -135,7 +135,7 @@ class DBSCAN(NeighbourEstimator):
         """Cluster the rows of X. A row of weight 2 counts as two rows."""
         eps, min_samples = distance_or_auto("eps", self.eps), require_count("min_samples", self.min_samples)
         metric = resolve_metric(self.metric, self.metric_params, self.p)
-        with self._fitting(X, metric, keep_rows=False) as (search, matrix):
+        with self._fitting(X, metric, keep_rows=False, streams=True) as (search, matrix):
             weights = as_weights(sample_weight, search.n)
             eps = _automatic_eps(search, min_samples) if eps is None else eps
             pairs_a_row = min(min_samples if weights is None else 4 * min_samples, MOST_PAIRS_A_ROW)

@@ -51,7 +51,7 @@ def deduplicate(
     order = _order(priority, len(matrix.values))
     limit = 2 * (1 - least + _ROUNDING)  # the squared distance between rows at length one
     with (
-        workspace(device, max_memory, matrix) as space,
+        workspace(device, max_memory, matrix, streams=True) as space,
         Progress(bool(verbose)) as progress,
         neighbours_of(space.load(matrix, unit=True), None, Metric("cosine"), progress) as search,
     ):

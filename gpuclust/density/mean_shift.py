@@ -179,7 +179,7 @@ class MeanShift(NeighbourEstimator):
         check_is_fitted(self)
         matrix = as_matrix(X)
         check_features(self, X, matrix.values, reset=False)
-        with workspace(self.device, self.max_memory, matrix) as space:
+        with workspace(self.device, self.max_memory, matrix, streams=True) as space:
             rows = space.load(matrix, unit=self._fitted_metric.name == "cosine")
             labels = _assign(rows, centres := usable_centres(self), math.inf)
             keys = rows.distances_to(centres, labels)

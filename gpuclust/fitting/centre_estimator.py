@@ -48,18 +48,21 @@ class CentreEstimator(Model):
     verbose: bool | int
 
     @contextmanager
-    def _fitting(self, X: Any, sample_weight: Any) -> Iterator[Fit]:
+    def _fitting(self, X: Any, sample_weight: Any, going_on: bool = False) -> Iterator[Fit]:
         """The model is left as it was if the block raises before it sets anything."""
         k = require_count("n_clusters", self.n_clusters)
         require_choice("metric", self.metric, "euclidean", "cosine")
         matrix = as_matrix(X)
         given = as_weights(sample_weight, n := len(matrix.values))
-        require_enough_rows(k, n)
+        require_enough_rows(None if going_on else k, n)
         weights, unit = (np.ones(n), 1.0) if given is None else summable_weights(given)
-        check_features(None, X, None)
-        with workspace(self.device, self.max_memory, matrix) as space, Progress(bool(self.verbose)) as progress:
+        check_features(self if going_on else None, X, matrix.values, reset=not going_on)
+        with (
+            workspace(self.device, self.max_memory, matrix, streams=True) as space,
+            Progress(bool(self.verbose)) as progress,
+        ):
             yield Fit(space, space.load(matrix, unit=self.metric == "cosine"), k, weights, unit, progress)
-        check_features(self, X, matrix.values)
+        check_features(self, X, matrix.values, reset=not going_on)
         self.device_ = space.backend.name
 
     @contextmanager
@@ -67,7 +70,7 @@ class CentreEstimator(Model):
         check_is_fitted(self)
         matrix = as_matrix(X)
         check_features(self, X, matrix.values, reset=False)
-        with workspace(self.device, self.max_memory, matrix) as space:
+        with workspace(self.device, self.max_memory, matrix, streams=True) as space:
             yield space, matrix, space.load(matrix, unit=self.metric == "cosine")
 
     def predict(self, X: Any) -> np.ndarray:

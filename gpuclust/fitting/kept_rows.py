@@ -9,16 +9,26 @@ from gpuclust.backends.protocol import Kind
 from gpuclust.data.inputs import Matrix
 from gpuclust.data.memory import check_host_memory
 from gpuclust.scans.neighbours import Neighbours
+from gpuclust.sharding.shards import Shards, is_mapped
 
 _PIECE_BYTES = 1 << 26
 
 
 class KeptRows:
-    """They stay in their stored type, and on their GPU if it has room to spare. A pickle holds them on the host."""
+    """They stay in their stored type, and on their GPU if it has room to spare. A pickle holds them on the host.
 
-    def __init__(self, search: Neighbours, matrix: Matrix | None, indices: np.ndarray) -> None:
-        self.indices = indices
-        self.matrix = None if matrix is None else _copy(search, matrix, indices)._replace(name="the training rows")
+    Rows that are too many to copy, from a file or from Dask, are only referred to, unless they are wanted `surely`.
+    """
+
+    def __init__(self, search: Neighbours, matrix: Matrix | None, indices: np.ndarray, surely: bool = False) -> None:
+        self.indices, self.matrix = indices, None
+        if matrix is not None:
+            size, remote = len(indices) * matrix.values[:1].nbytes, getattr(matrix.values, "client", None)
+            if not surely and is_mapped(matrix.values) and (remote or 2 * size > search.budget.host_room()):
+                kept = matrix._replace(values=Shards.of(matrix.values).lasting().take(indices))
+            else:
+                kept = _copy(search, matrix, indices)
+            self.matrix = kept._replace(name="the training rows")
 
     def __getstate__(self) -> dict[str, Any]:
         return {"indices": self.indices, "matrix": self.matrix and self.matrix.on_host()}
@@ -44,7 +54,8 @@ class KeptRows:
         """The rows, if any, in a place from which they can join an input on `gpu` under this `device` parameter."""
         if self.matrix is None or not len(self.indices):
             return None
-        home = self.matrix.gpu
+        if (home := self.matrix.gpu) is None:
+            return self.matrix
         at_home = gpu in (None, home) and str(device) in ("auto", "cuda", f"cuda:{home}")
         return self.matrix if at_home else self.matrix.on_host()
 

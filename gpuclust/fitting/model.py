@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.data.rows import Rows
-from gpuclust.io.archive import write_archive
+from gpuclust.fitting.archive import write_archive
 from gpuclust.scans.metric import Metric
 
 USUAL_SHARE = 0.99
@@ -41,6 +41,7 @@ class Model(ClusterMixin, BaseEstimator):
         check_is_fitted(self)
         parameters = self.get_params(deep=False)
         state = {name: value for name, value in vars(self).items() if name not in parameters}
+        parameters.pop("checkpoint", None)  # a path on this machine
         for name in ("_sklearn_output_config", "_metadata_request"):  # scikit-learn's own, about its surroundings
             state.pop(name, None)
         name = next(kind.__name__ for kind in type(self).__mro__ if kind.__module__.startswith("gpuclust."))

@@ -15,6 +15,7 @@ from gpuclust.fitting.parameters import check_features
 from gpuclust.scans.metric import Metric
 from gpuclust.scans.neighbours import Neighbours
 from gpuclust.scans.opening import as_source, open_scans, values_of
+from gpuclust.sharding.shards import is_mapped
 
 
 class Fit(NamedTuple):
@@ -40,13 +41,13 @@ class NeighbourEstimator(Model):
         return tags
 
     @contextmanager
-    def _fitting(self, X: Any, metric: Metric, keep_rows: bool) -> Iterator[Fit]:
+    def _fitting(self, X: Any, metric: Metric, keep_rows: bool, streams: bool = False) -> Iterator[Fit]:
         """Scans within X. The model is left as it was if the block raises before it sets anything."""
         source = as_source(X, metric, self._takes_graphs)
         check_features(None, X, None)
-        with open_scans(source, metric, self.device, self.max_memory, self.verbose) as search:
+        with open_scans(source, metric, self.device, self.max_memory, self.verbose, streams=streams) as search:
             matrix = source if isinstance(source, Matrix) and search.rows else None
-            if keep_rows and matrix is not None and matrix.gpu is None:
+            if keep_rows and matrix is not None and matrix.gpu is None and not is_mapped(matrix.values):
                 check_room(matrix, search.n)
             yield Fit(search, matrix)
             if keep_rows:
@@ -66,7 +67,9 @@ class NeighbourEstimator(Model):
             source = with_zero_diagonal(as_graph(source, square=True))
         metric = self._fitted_metric
         other = kept.beside(getattr(source, "gpu", None), self.device if metric.function is None else "cpu")
-        with open_scans(source, metric, self.device, self.max_memory, other=other, within=False) as search:
+        with open_scans(
+            source, metric, self.device, self.max_memory, other=other, within=False, streams=True
+        ) as search:
             yield search, np.array(kept.indices) if kept.matrix is None else np.arange(len(kept.indices))
 
     def _nearest_kept(self, search: Neighbours, columns: np.ndarray, limit: float = np.inf) -> tuple[np.ndarray, ...]:
@@ -91,7 +94,7 @@ class NeighbourEstimator(Model):
         if self._usual is None:
             metric = self._fitted_metric
             device = self.device if metric.function is None else "cpu"
-            with open_scans(self._kept.beside(None, device), metric, device, self.max_memory) as search:
+            with open_scans(self._kept.beside(None, device), metric, device, self.max_memory, streams=True) as search:
                 self._usual = _usual_gap(search)
         return self._usual
 

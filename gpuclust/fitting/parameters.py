@@ -9,6 +9,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
+from gpuclust.sharding.shards import Shards
+
 
 def require_count(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
@@ -58,7 +60,11 @@ def check_features(estimator: BaseEstimator | None, X: Any, values: Any, reset: 
     """
     if estimator is not None or hasattr(X, "columns"):
         target = BaseEstimator() if estimator is None else estimator
-        validate_data(target, X if hasattr(X, "columns") else values, skip_check_array=True, reset=reset)
+        validate_data(target, X if hasattr(X, "columns") else _shaped(values), skip_check_array=True, reset=reset)
+
+
+def _shaped(values: Any) -> Any:
+    return np.broadcast_to(0, values.shape) if isinstance(values, Shards) else values
 
 
 def usable_centres(estimator: Any) -> np.ndarray:

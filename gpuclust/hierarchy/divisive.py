@@ -107,12 +107,14 @@ class DivisiveClustering(TreeEstimator):
         if self.split == "kmeans" and not metric.squared:
             raise ValueError(f"split='kmeans' needs metric='euclidean' or 'cosine', not {self.metric!r}")
         select = {"diana": "diameter", "kmeans": "sse"}[self.split] if self.select == "auto" else self.select
-        with self._fitting(X, metric, keep_rows=self.split == "diana") as (search, _):
+        with self._fitting(X, metric, keep_rows=self.split == "diana", streams=self.split == "kmeans") as (search, _):
             require_enough_rows(k, search.n)
             method = Diana(search, select) if self.split == "diana" else Bisecting(search, select, random)
             whole = method.measure(np.arange(search.n))
             # Each k-means split takes memory of its own, and a GPU takes one at a time.
-            alone = self.split == "kmeans" and (self.max_memory or (search.rows and search.rows.backend.name != "cpu"))
+            alone = self.split == "kmeans" and (
+                self.max_memory or (search.rows and not hasattr(search.rows.backend, "workers"))
+            )
             threads = 1 if alone else search.workers.count
             division = divide(whole, method.split, k, threshold or 0.0, too_small, search, threads)
             self._router = None
@@ -137,7 +139,7 @@ class DivisiveClustering(TreeEstimator):
             return super()._assigned(X)
         matrix = as_matrix(X)
         check_features(self, X, matrix.values, reset=False)
-        with workspace(self.device, self.max_memory, matrix) as space:
+        with workspace(self.device, self.max_memory, matrix, streams=True) as space:
             labels = self._router.labels(rows := rows_for_metric(space, matrix, self._fitted_metric.name))
             return labels, self._fitted_metric.distances(rows.distances_to(np.array(self._router.leaves), labels))
 

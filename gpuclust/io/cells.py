@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _NUMBER = re.compile(r"[-+]?(?:(?:\d[\d.,]*|[.,]\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
-_WRAPPERS = r"(?:np|numpy)\.\w+\(|(?:array|tensor)\(|,\s*(?:dtype|device|shape)=[^\]]*$|\)"
+_WRAPPERS = r"(?:np|numpy)\.\w+\(|(?:array|tensor|^c)\(|,\s*(?:dtype|device|shape)=[^\]]*$|\)"
 _GROUPED = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"  # as a thousands separator would write it
 _PIECE_ROWS = 4096
 
@@ -27,7 +27,7 @@ def looks_numeric(text: str) -> bool:
 def is_vector(text: str) -> bool:
     """Whether it starts as a list of numbers does."""
     if bracketed := re.match(
-        r"\s*(?:array\(|tensor\()?[\[({]+\s*(?:(?:np|numpy)\.\w+\()?([^\s,;\])}]+)[\s,;\])}]", text
+        r"\s*(?:array\(|tensor\(|c(?=\())?[\[({]+\s*(?:(?:np|numpy)\.\w+\()?([^\s,;\])}]+)[\s,;\])}]", text
     ):
         return is_number(bracketed[1]) and text.rstrip()[-1] in "])}"
     parts = text[:400].replace(",", " ").split()[:6]

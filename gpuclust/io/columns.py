@@ -17,7 +17,14 @@ _ID_NAME = re.compile(rf"(^|.* )({_ID_WORDS})( \d+)?|(id|index|row) .*|#|", re.I
 _OUR_RESULTS = re.compile(
     r"(new_)*(distance|(second_|third_)?membership|probability|outlier_score|duplicate_of|cluster_\d+)"
 )
+_MISSING = ("", "na", "n/a", "#n/a", "null", "none", "-", "?")
 _LEAST_FAMILY = 3
+
+
+class Wishes(NamedTuple):
+    columns: Sequence[str] = ()  # names or patterns that the user gave
+    usual: Sequence[str] = ()  # those of a saved model, which count if the table has them all
+    spared: Sequence[str] = ()  # columns with another job, such as weights
 
 
 class Choice(NamedTuple):
@@ -42,7 +49,7 @@ def find_column(names: Sequence[str], wanted: str) -> str:
     return found[0]
 
 
-def choose_columns(head: pa.Table, wanted: Sequence[str], untyped: bool, named: bool) -> Choice:
+def choose_columns(head: pa.Table, wishes: Wishes, untyped: bool, named: bool) -> Choice:
     """From a table's first rows. If it is `untyped`, text may be numbers. Without `named`, the names are made up."""
     names = head.column_names
     cells = [
@@ -54,8 +61,9 @@ def choose_columns(head: pa.Table, wanted: Sequence[str], untyped: bool, named: 
         for name, column, own in zip(names, head.columns, cells, strict=True)
         if is_numeric_list(column.type) or (is_text(column.type) and 2 * sum(map(is_vector, own)) > len(own))
     ]
-    if wanted:
+    if wanted := wishes.columns or (wishes.usual if set(wishes.usual) <= set(names) else ()):
         chosen = list(dict.fromkeys(name for pattern in wanted for name in _matches(names, pattern)))
+        chosen = list(wishes.usual) if set(chosen) == set(wishes.usual) else chosen  # in the model's order
         if len(chosen) > 1 and (lists := [name for name in chosen if name in vectors]):
             raise ValueError(f"{lists[0]!r} holds whole vectors, so it must be the only --column")
         return Choice([find_column(names, name) for name in chosen], chosen[0] in vectors)
@@ -63,12 +71,26 @@ def choose_columns(head: pa.Table, wanted: Sequence[str], untyped: bool, named: 
         raise ValueError(f"several columns hold vectors. Pick one with --column: {listing(vectors, 20)}")
     if vectors:
         return Choice(vectors, True)
-    numeric = {
-        name: [str(cell).strip() for cell in own]
-        for name, column, own in zip(names, head.columns, cells, strict=True)
-        if is_numeric(column.type) or (untyped and 2 * sum(map(looks_numeric, own)) > len(own))
+    spared = {name.strip().casefold() for name in wishes.spared}
+    rest = {name: own for name, own in zip(names, cells, strict=True) if name.strip().casefold() not in spared}
+    known = {
+        name: [text for cell in own if (text := str(cell).strip()).lower() not in _MISSING]
+        for name, own in rest.items()
     }
-    return _features(numeric, names, named)
+    numeric = {
+        name: own
+        for name, kind in zip(names, head.schema.types, strict=True)
+        if (own := known.get(name)) is not None
+        and (is_numeric(kind) or (untyped and 2 * sum(map(looks_numeric, own)) > len(own)))
+    }
+    choice = _features(numeric, names, named, (head.schema.pandas_metadata or {}).get("index_columns", []))
+    # One number beside other columns is seldom what was meant: more likely the vector is in a form that is not read.
+    if len(choice.names) == 1 and (others := [name for name in rest if name not in numeric]):
+        raise ValueError(
+            f"the only feature found is {choice.names[0]!r}, and no list of numbers in {listing(others)}. "
+            "If that is right, name it with --column"
+        )
+    return choice
 
 
 def _is_flat(kind: pa.DataType) -> bool:
@@ -81,10 +103,10 @@ def _matches(names: list[str], pattern: str) -> list[str]:
     return (pattern not in names and fnmatch.filter(names, pattern)) or [find_column(names, pattern)]
 
 
-def _features(numeric: dict[str, list[str]], names: list[str], named: bool) -> Choice:
+def _features(numeric: dict[str, list[str]], names: list[str], named: bool, index: list) -> Choice:
     """The numeric columns, less the ids. A numbered family such as e0, e1, e2 must stand alone."""
     integers = {name: cells for name, cells in numeric.items() if all(re.fullmatch(r"-?\d+", cell) for cell in cells)}
-    ids = [name for name in numeric if _is_id(name, integers.get(name), "cluster" in " ".join(names))]
+    ids = [name for name in numeric if name in index or _is_id(name, integers.get(name), "cluster" in " ".join(names))]
     features = [name for name in numeric if name not in ids]
     if not features:
         raise ValueError(
@@ -118,7 +140,12 @@ def _is_id(name: str, integers: list[str] | None, clustered: bool) -> bool:
     if integers is None:
         return False
     counting = len(integers) > 3 and (np.diff(np.array(list(map(int, integers)), object)) == 1).all()
-    return bool(_ID_NAME.fullmatch(words) or counting or any(re.match(r"0\d", cell) for cell in integers))
+    return bool(
+        _ID_NAME.fullmatch(words)
+        or name.lower().endswith("id")
+        or counting
+        or any(re.match(r"0\d", cell) for cell in integers)
+    )
 
 
 def _all_different(integers: list[str] | None) -> bool:

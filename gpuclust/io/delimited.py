@@ -39,11 +39,16 @@ def read_delimited(path: Path, header: bool | None, delimiter: str | None) -> De
 
     records, ends = [record for record, _ in head], [0, *(line for _, line in head)]
     first = _after_title(records)
-    body = [record for record in records[first + 1 :] if _filled(record) and len(record) == len(records[first])]
+    below = [record for record in records[first + 1 :] if _filled(record)]
+    row_names = bool(below) and all(len(record) == len(records[first]) + 1 for record in below)  # as R writes them
+    body = [record[row_names:] for record in below if len(record) == len(records[first]) + row_names]
     named = _is_header(path, records[first], body) if header is None else header
+    row_names &= named and any(record[-1].strip() for record in below)
     if not named and any(is_number(cell) for record in records[:first] for cell in record):
         raise ValueError(f"{path} starts with a row that is shorter than those below it")
     names = records[first] if named else [f"column{place}" for place in range(len(records[first]))]
+    names = [name or f"Unnamed: {place}" * (names.count("") > 1) for place, name in enumerate(names)]
+    names = [""] * row_names + names
     table = _read(path, names, ends[first + named], delimiter, quoted)
     return Delimited(table, delimiter, named, sum(map(bool, map(_filled, records[:first]))))
 
@@ -53,7 +58,8 @@ def _dialect(sample: str, delimiter: str | None) -> tuple[str, bool]:
     sample = re.sub(r"\[[^\[\]\t;|\"]{20,}(\]|$)", "[0, 0]", sample)  # long vectors slow it, and tell it nothing
     sample = sample[: sample.rfind('"')] if sample.count('"') % 2 and len(sample) > 200 else sample
     dialect = Detector().detect(sample, delimiters=[delimiter] if delimiter else list(",;\t|"))
-    delimiter = delimiter or (dialect and dialect.delimiter) or ","
+    spaced = len(sample.strip().partition("\n")[0].split()) > 1 and not is_vector(sample.strip().partition("\n")[0])
+    delimiter = delimiter or (dialect and dialect.delimiter) or (" " if spaced and "[" not in sample else ",")
     return delimiter, not (delimiter == "\t" and dialect and not dialect.quotechar and '"' in sample)
 
 

@@ -1,6 +1,7 @@
 """Outputs: checked before the work starts, and written whole or not at all."""
 
 import os
+import re
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -48,3 +49,14 @@ def write_whole(path: str | os.PathLike, write: Callable[[BinaryIO], object]) ->
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def shards_of(folder: Path, endings: Sequence[str]) -> list[Path]:
+    """In their natural order, with part-2 before part-10. Names that start with . or _ are passed over."""
+
+    def natural(path: Path) -> list:
+        return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", path.as_posix()))]
+
+    found = (path for path in folder.rglob("*") if path.suffix.lower() in endings and path.is_file())
+    shown = (path for path in found if not any(part[0] in "._" for part in path.relative_to(folder).parts))
+    return sorted(shown, key=natural)

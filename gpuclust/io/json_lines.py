@@ -26,7 +26,9 @@ def read_json_lines(path: Path) -> pa.Table:
         except ValueError as error:
             raise ValueError(f"line {number} of {path} is not a whole JSON value ({error})") from error
         if not isinstance(record, dict):
-            raise ValueError(f'line {number} of {path} is not a JSON object, such as {{"embedding": [0.1, 0.2]}}')
+            raise ValueError(
+                f"line {number} of {path} is not a JSON object. Write one a line, as lines=True does in pandas"
+            )
         records.append({key: _packed(value) for key, value in record.items()})
     names = dict.fromkeys(key for record in records for key in record)
     return pa.table({name: _column([record.get(name) for record in records]) for name in names})
@@ -41,9 +43,10 @@ def _packed(value: Any) -> Any:
 def _column(values: list) -> pa.Array:
     """Values that no one type can hold become JSON text."""
     try:
-        if {bool, float} <= set(map(type, values)) or any(value == {} for value in values if isinstance(value, dict)):
-            raise TypeError("Arrow would turn the flags into numbers, or could not store the empty object")
-        return pa.array(values)
+        column = pa.array(values)
+        if {bool, float} <= set(map(type, values)) or "struct<>" in str(column.type):
+            raise TypeError("Arrow turns such flags into numbers, and Parquet cannot store an empty object")
+        return column
     except (pa.ArrowException, OverflowError, TypeError):
         return pa.array(
             [v if isinstance(v, str | None) else json.dumps(v, ensure_ascii=False, default=list) for v in values]

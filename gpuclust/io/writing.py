@@ -106,7 +106,9 @@ def _write_delimited(file: BinaryIO, batches: Iterator[pa.Table], delimiter: str
             plain = (
                 cells.is_numeric(column.type) or pa.types.is_boolean(column.type) or pa.types.is_temporal(column.type)
             )
-            return column if plain else _json_texts(column)
+            if plain or pa.types.is_nested(getattr(column.type, "storage_type", column.type)):
+                return column if plain else _json_texts(column)
+            column = pa.array([None if cell is None else _as_text(cell) for cell in column.to_pylist()], pa.string())
         if verbatim:
             return column
         column = column.cast(pa.string())
@@ -125,21 +127,25 @@ def _write_delimited(file: BinaryIO, batches: Iterator[pa.Table], delimiter: str
 def _json_texts(column: pa.ChunkedArray) -> pa.Array:
     """Each cell as JSON, or null. A number that is not finite is null too, and bytes are in hexadecimal."""
     array = column.combine_chunks()
-    array = getattr(array, "storage", array)
+    array = getattr(array, "storage", array) if cells.is_numeric_list(array.type) else array
     if cells.is_numeric_list(array.type):
         lists = array.cast(pa.list_(pa.string()))
         if pc.all(pc.is_finite(array.flatten().cast(pa.float64(), safe=False)), skip_nulls=False).as_py():
             return pc.binary_join_element_wise("[", pc.binary_join(lists, ", "), "]", "")
     if cells.is_numeric(array.type):
         return pc.if_else(pc.is_finite(array.cast(pa.float64(), safe=False)), array.cast(pa.string()), None)
+    return pa.array([None if cell is None else _json(cell) for cell in array.to_pylist()], pa.string())
 
-    def other(value: Any) -> str:
-        return value.hex() if isinstance(value, bytes) else str(value)
 
-    texts = [
-        None if cell is None else json.dumps(cell, ensure_ascii=False, default=other) for cell in array.to_pylist()
-    ]
-    return pa.array(texts, pa.string())
+def _json(cell: Any) -> str:
+    text = json.dumps(cell, ensure_ascii=False, default=_as_text)
+    if "NaN" in text or "Infinity" in text:
+        return json.dumps(json.loads(text, parse_constant=lambda _: None), ensure_ascii=False)
+    return text
+
+
+def _as_text(value: Any) -> str:
+    return value.hex() if isinstance(value, bytes) else str(value)
 
 
 def _json_lines(batches: Iterator[pa.Table]) -> Iterator[str]:

@@ -1,8 +1,7 @@
 """Fuzzy c-means (Bezdek, 1981): share each row among the centres, move each centre to its weighted mean, and repeat."""
 
+import os
 import warnings
-from collections.abc import Iterator
-from itertools import islice
 from numbers import Real
 from typing import Any, NamedTuple, Self
 
@@ -10,8 +9,9 @@ import numpy as np
 
 from gpuclust.exceptions import DegenerateClusteringWarning
 from gpuclust.fitting.centre_estimator import CentreEstimator, Fit
+from gpuclust.fitting.checkpoint import Checkpoint
 from gpuclust.fitting.labels import warn_if_unbalanced
-from gpuclust.fitting.parameters import as_random_state, require_count, require_number, usable_centres
+from gpuclust.fitting.parameters import require_count, require_number, usable_centres
 from gpuclust.partitional.fuzziness import lowered, merged_centres, suitable_m
 from gpuclust.partitional.runs import Runs
 from gpuclust.partitional.seeding import random_rows
@@ -28,25 +28,25 @@ _ROUGH_TOL = 1e-6  # a rough step's noise could keep the centres from settling t
 _BLOCK_FLOATS = 1 << 22
 
 
-class Solution(NamedTuple):
+class State(NamedTuple):
+    """All that a fit needs in order to go on."""
+
+    m: float
     centres: np.ndarray
-    labels: np.ndarray
-    merged: int
     iterations: int
+    settled: bool
+    rough: bool
 
 
-def _iterations(steps: FuzzySteps, centres: np.ndarray, m: float, tol: float, unit: bool) -> Iterator[np.ndarray]:
-    """The centres after each iteration, until they settle. One that nothing pulls on stays where it is."""
-    while True:
-        sums, weights, cost = steps.pull(centres, m)
-        means = sums / np.maximum(weights, 1e-280)[:, None]
-        lengths = np.linalg.norm(means, axis=1) if unit else np.ones(len(means))
-        moves = ((weights > 1e-280) & (lengths > 1e-140))[:, None]
-        previous, centres = centres, np.divide(means, lengths[:, None], out=centres.copy(), where=moves)
-        yield centres
-        allowed = tol**2 * cost / max(weights.sum(), 1e-280) + 64 * rounding_of(centres) * (tol > 0)
-        if (np.square(centres - previous).sum(axis=1) <= allowed).all():
-            return
+def _step(steps: FuzzySteps, centres: np.ndarray, m: float, tol: float, unit: bool) -> tuple[np.ndarray, bool]:
+    """The next centres, and whether they have settled. One that nothing pulls on stays where it is."""
+    sums, weights, cost = steps.pull(centres, m)
+    means = sums / np.maximum(weights, 1e-280)[:, None]
+    lengths = np.linalg.norm(means, axis=1) if unit else np.ones(len(means))
+    moves = ((weights > 1e-280) & (lengths > 1e-140))[:, None]
+    moved = np.divide(means, lengths[:, None], out=centres.copy(), where=moves)
+    allowed = tol**2 * cost / max(weights.sum(), 1e-280) + 64 * rounding_of(moved) * (tol > 0)
+    return moved, bool((np.square(moved - centres).sum(axis=1) <= allowed).all())
 
 
 class FuzzyCMeans(CentreEstimator):
@@ -66,7 +66,7 @@ class FuzzyCMeans(CentreEstimator):
     metric : "euclidean" or "cosine"
         Under "cosine" only directions count, and the centres have length one.
     random_state : int, RandomState, Generator or None
-    device, max_memory, verbose
+    device, max_memory, verbose, checkpoint
         As for `KMeans`.
 
     Attributes
@@ -101,6 +101,7 @@ class FuzzyCMeans(CentreEstimator):
         device: str = "auto",
         max_memory: float | str | None = None,
         verbose: bool | int = False,
+        checkpoint: str | os.PathLike | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.m = m
@@ -112,33 +113,45 @@ class FuzzyCMeans(CentreEstimator):
         self.device = device
         self.max_memory = max_memory
         self.verbose = verbose
+        self.checkpoint = checkpoint
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. A row of weight 2 counts as two rows."""
-        automatic, random = self._check_parameters(), as_random_state(self.random_state)
+        automatic = self._check_parameters()
         with self._fitting(X, sample_weight) as fit:
-            search, start = self._start(fit, random)
-            steps = FuzzySteps(fit.rows, fit.k, fit.weights, np.abs(start).max(), precise=0 < self.tol < _ROUGH_TOL)
-            m = suitable_m(fit.rows, fit.weights) if automatic else float(self.m)
-            # No m can part centres that start as twins.
-            twins = len(np.unique(start, axis=0)) < fit.k
+            checkpoint, random = Checkpoint.open(self, fit.rows, fit.weights)
+            search, start = self._start(fit, random, checkpoint)
+            if saved := checkpoint.get("fuzzy"):
+                state = State(**saved)
+            else:
+                m = suitable_m(fit.rows, fit.weights) if automatic else float(self.m)
+                state = State(m, start, 0, False, rough=not 0 < self.tol < _ROUGH_TOL)
+            steps = FuzzySteps(fit.rows, fit.k, fit.weights, np.abs(start).max(), precise=not state.rough)
+            twins = len(np.unique(start, axis=0)) < fit.k  # no m can part these
+            fit.progress.stage("fuzzy c-means", "iterations")
             while True:
-                adjustable = automatic and not twins and m > LEAST_M
-                best = self._solve(fit, search, steps, start, m, give_up=adjustable)
-                if not (adjustable and best.merged):
-                    break
-                m = lowered(m)
-            cost = steps.pull(best.centres, m).cost
-            self._usual = fit.usual_distance(best.centres, best.labels)
+                m, centres, count, settled, _ = state
+                ended, adjustable = settled or count == self.max_iter, automatic and not twins and m > LEAST_M
+                if ended or (adjustable and count and count % CHECK_EVERY == 0):
+                    merged = merged_centres(search, centres, labels := search.nearest(centres), fit.weights)
+                    if merged and adjustable:
+                        m, centres, count = lowered(m), start, 0
+                    elif ended:
+                        break
+                centres, settled = _step(steps, centres, m, self.tol, fit.rows.unit)
+                state = State(m, centres, count + 1, settled, steps.rough)
+                checkpoint.put("fuzzy", state._asdict, surely=settled or count + 1 == self.max_iter)
+                fit.progress.advance()
+            cost, self._usual = steps.pull(centres, m).cost, fit.usual_distance(centres, labels)
 
-        self.cluster_centers_, self.labels_, self.n_iter_, self.m_ = best.centres, best.labels, best.iterations, m
+        self.cluster_centers_, self.labels_, self.n_iter_, self.m_ = centres, labels, count, m
         self.objective_ = self._objective(float(cost)) * fit.weight_unit
-        if best.merged and not twins:
+        if merged and not twins:
             advice = "Lower n_clusters" if automatic else "Use m='auto', a lower m, or fewer clusters"
-            message = f"{best.merged} of the {fit.k} centres collapsed onto others at m={m:g}, or hold no row. {advice}"
+            message = f"{merged} of the {fit.k} centres collapsed onto others at m={m:g}, or hold no row. {advice}"
             warnings.warn(message, DegenerateClusteringWarning, stacklevel=2)
         else:
-            warn_if_unbalanced(np.bincount(best.labels, fit.weights, fit.k))
+            warn_if_unbalanced(np.bincount(labels, fit.weights, fit.k))
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -173,29 +186,11 @@ class FuzzyCMeans(CentreEstimator):
             raise ValueError(f"m must be 'auto' or a number above 1, not {self.m!r}")
         return automatic
 
-    def _start(self, fit: Fit, random: np.random.RandomState) -> tuple[Search, np.ndarray]:
+    def _start(self, fit: Fit, random: np.random.RandomState, checkpoint: Checkpoint) -> tuple[Search, np.ndarray]:
         if not isinstance(self.init, str):
             start = fit.given_centres(self.init)
             return Search(fit.rows, np.abs(start).max()), start
         if self.init == "random":
             return (search := Search(fit.rows)), random_rows(search, fit.k, fit.weights, random)
         runs = Runs(fit.rows, fit.k, fit.weights, tol=1e-4)
-        return runs.search, runs.run("k-means++", 300, random, fit.progress).centres
-
-    def _solve(
-        self, fit: Fit, search: Search, steps: FuzzySteps, start: np.ndarray, m: float, give_up: bool
-    ) -> Solution:
-        """With `give_up`, it ends soon after centres have merged."""
-
-        def judged(centres: np.ndarray, iterations: int) -> Solution:
-            labels = search.nearest(centres)
-            return Solution(centres, labels, merged_centres(search, centres, labels, fit.weights), iterations)
-
-        fit.progress.stage(f"fuzzy c-means, m={m:g}", "iterations")
-        for count, centres in enumerate(
-            islice(_iterations(steps, start, m, self.tol, fit.rows.unit), self.max_iter), 1
-        ):
-            fit.progress.advance()
-            if give_up and count % CHECK_EVERY == 0 and (solution := judged(centres, count)).merged:
-                return solution
-        return judged(centres, count)
+        return runs.search, runs.run("k-means++", 300, random, fit.progress, checkpoint).centres

@@ -1,5 +1,6 @@
 """The KMeans estimator: parameters, restarts and results around `runs`."""
 
+import os
 from typing import Any, Self
 
 import numpy as np
@@ -7,9 +8,9 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from gpuclust.data.inputs import as_weights
 from gpuclust.fitting.centre_estimator import CentreEstimator, Fit
+from gpuclust.fitting.checkpoint import Checkpoint
 from gpuclust.fitting.labels import warn_if_unbalanced
 from gpuclust.fitting.parameters import (
-    as_random_state,
     require_choice,
     require_count,
     require_number,
@@ -39,9 +40,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CentreEstimator)
     random_state : int, RandomState, Generator or None
     device : "auto", "cpu", "cuda" or "cuda:N"
     max_memory : bytes, text such as "2GB", or None
-        A cap on the arrays built on the device. A fit that cannot keep to it is refused.
+        A cap on working memory. Rows that do not fit in it are streamed.
     verbose : bool
         Show a progress bar on stderr.
+    checkpoint : path or None
+        A file in which the fit keeps its progress. The same fit, run again after being killed, goes on from it.
     copy_x, algorithm
         scikit-learn's, with no effect: X is never modified, and "lloyd" and "elkan" give one answer.
 
@@ -76,6 +79,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CentreEstimator)
         device: str = "auto",
         max_memory: float | str | None = None,
         verbose: bool | int = False,
+        checkpoint: str | os.PathLike | None = None,
         copy_x: bool = True,
         algorithm: str = "lloyd",
     ) -> None:
@@ -89,18 +93,22 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CentreEstimator)
         self.device = device
         self.max_memory = max_memory
         self.verbose = verbose
+        self.checkpoint = checkpoint
         self.copy_x = copy_x
         self.algorithm = algorithm
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. A row of weight 2 counts as two rows."""
         self._check_parameters()
-        random = as_random_state(self.random_state)
         with self._fitting(X, sample_weight) as fit:
+            checkpoint, random = Checkpoint.open(self, fit.rows, fit.weights)
             starts = [self._start(fit, X, random) for _ in range(self._restarts())]
             reach = max((np.abs(start).max() for start in starts if not isinstance(start, str)), default=0.0)
             runs = Runs(fit.rows, fit.k, fit.weights, self.tol, reach)
-            solutions = (runs.run(start, self.max_iter, random, fit.progress) for start in starts)
+            solutions = (
+                runs.run(start, self.max_iter, random, fit.progress, checkpoint, f"run {r}")
+                for r, start in enumerate(starts)
+            )
             best = min(solutions, key=lambda solution: solution.error)
             self._usual = fit.usual_distance(best.centres, best.labels)
 
@@ -129,11 +137,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CentreEstimator)
         return tags
 
     def _check_parameters(self) -> None:
+        self._check_lloyd_parameters()
+        require_choice("algorithm", self.algorithm, "lloyd", "elkan")
+
+    def _check_lloyd_parameters(self) -> None:
         require_count("max_iter", self.max_iter)
         if self.n_init != "auto":
             require_count("n_init", self.n_init)
         require_number("tol", self.tol, zero=True)
-        require_choice("algorithm", self.algorithm, "lloyd", "elkan")
         if self.init is None or (isinstance(self.init, str) and self.init not in ("k-means++", "random")):
             raise ValueError(f"init must be 'k-means++', 'random', an array or a function, not {self.init!r}")
 

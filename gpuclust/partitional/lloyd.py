@@ -1,5 +1,6 @@
 """Lloyd's algorithm: assign each row to its nearest centre, move each centre to its mean, and repeat."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +18,20 @@ class Solution(NamedTuple):
 
 
 def lloyd(
-    state: LloydState, start: np.ndarray, weights: np.ndarray, max_iter: int, tolerance: float, progress: Progress
+    state: LloydState,
+    start: np.ndarray,
+    weights: np.ndarray,
+    max_iter: int,
+    tolerance: float,
+    progress: Progress,
+    iterations: int = 0,
+    reached: Callable[[int], None] | None = None,
 ) -> Solution:
-    """Iterate until the centres' total squared shift is within `tolerance`. The labels match the last centres."""
+    """Iterate until the centres' total squared shift is within `tolerance`. The labels match the last centres.
+
+    It goes on from this many `iterations`, and tells `reached` of each that is not the last.
+    """
     state.place(start)
-    iterations = 0
     while iterations < max_iter:
         iterations += 1
         empty, shift = state.propose(tolerance)
@@ -32,6 +42,8 @@ def lloyd(
         progress.advance()
         if shift <= 1:
             break
+        if reached:
+            reached(iterations)
     distances = state.distances()
     return Solution(state.centres(), state.labels(), distances, float((distances * weights).sum()), iterations)
 

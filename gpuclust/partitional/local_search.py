@@ -7,7 +7,7 @@ Costs and gains are priced first, so a good start costs one look and no trials.
 """
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -35,12 +35,21 @@ class Move(NamedTuple):
 
 
 def improve_start(
-    search: Search, state: LloydState, start: np.ndarray, weights: np.ndarray, tolerance: float, progress: Progress
+    search: Search,
+    state: LloydState,
+    start: np.ndarray,
+    weights: np.ndarray,
+    tolerance: float,
+    progress: Progress,
+    rounds: int | None,
+    reached: Callable[[np.ndarray, int], None],
 ) -> np.ndarray:
+    """If `start` has had some `rounds` already, it goes on from there. It tells `reached` of each round's start."""
     if len(start) < 3:  # a move takes two clusters to merge and a third to split
         return start
-    best = lloyd(state, start, weights, SETTLE_ITERATIONS, tolerance, progress)
-    for _ in range(MOST_ROUNDS):
+    best = lloyd(state, start, weights, SETTLE_ITERATIONS if rounds is None else 0, tolerance, progress)
+    for done in range(rounds or 0, MOST_ROUNDS):
+        reached(best.centres, done)
         goal = (1 - WORTHWHILE) * best.error
         for centres in _trials(_promising_moves(search, best, weights), best):
             trial = lloyd(state, centres, weights, SETTLE_ITERATIONS, tolerance, progress)

@@ -1,10 +1,13 @@
 """Rows prepared once, for any number of k-means runs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from gpuclust.data.rows import Rows
+from gpuclust.fitting.checkpoint import Checkpoint
 from gpuclust.partitional.lloyd import Solution, lloyd
 from gpuclust.partitional.local_search import improve_start
 from gpuclust.partitional.seeding import kmeans_plus_plus, random_rows
@@ -13,7 +16,8 @@ from gpuclust.scans.lloyd import LloydState
 from gpuclust.scans.search import Search
 from gpuclust.scans.sums import mean_variance
 
-_SIDE_BY_SIDE = (1 << 16, 1 << 25)  # numbers in the rows: fewer are all Python, and more keep every thread busy
+# For runs side by side: fewer numbers are all Python, and more rows, over all the threads, take too much state.
+_LEAST_NUMBERS, _MOST_ROWS = 1 << 17, 1 << 23
 
 
 class Runs:
@@ -32,29 +36,64 @@ class Runs:
         def run(seed: int) -> Solution:
             return self.run(init, max_iter, np.random.RandomState(seed), Progress(False))
 
-        if (
-            workers is None
-            or rows.budget.left is not None
-            or not _SIDE_BY_SIDE[0] <= rows.n * rows.d <= _SIDE_BY_SIDE[1]
-        ):
+        worthwhile = rows.n * rows.d >= _LEAST_NUMBERS and rows.budget.left is None
+        if workers is None or not worthwhile or len(seeds) < workers.count or rows.n * workers.count > _MOST_ROWS:
             return map(run, seeds)
-        return (
-            solution
-            for _, solution in workers.in_order(run, seeds, workers.count if len(seeds) >= workers.count else 1)
-        )
+        return (solution for _, solution in workers.in_order(run, seeds, workers.count))
 
     def run(
-        self, start: np.ndarray | str, max_iter: int, random: np.random.RandomState, progress: Progress
+        self,
+        start: np.ndarray | str,
+        max_iter: int,
+        random: np.random.RandomState,
+        progress: Progress,
+        checkpoint: Checkpoint | None = None,
+        name: str = "k-means",
     ) -> Solution:
-        """From these centres, or from "random" or "k-means++" ones."""
-        search, k, weights = self.search, self._k, self._weights
-        state = LloydState(search, k, weights)
-        if isinstance(start, str) and start == "random":
-            start = random_rows(search, k, weights, random)
-        elif isinstance(start, str):
+        """From these centres, or from "random" or "k-means++" ones; or from the checkpoint's entry of this name."""
+        search, k, weights, tolerance = self.search, self._k, self._weights, self._tolerance
+        state, log = LloydState(search, k, weights), checkpoint or Checkpoint()
+
+        def note(stage: str, centres: Callable[[], np.ndarray], count: int | None, surely: bool = False) -> None:
+            def entry() -> dict[str, Any]:
+                return {
+                    "stage": stage,
+                    "centres": centres().copy(),
+                    "count": count,
+                    "random": random.get_state(legacy=False),
+                }
+
+            log.put(name, entry, surely)
+
+        stage, count = "lloyd", 0
+        if saved := log.get(name):
+            stage, centres, count = saved["stage"], saved["centres"], saved["count"]
+            random.set_state(saved["random"])
+        elif not isinstance(start, str):
+            centres = start
+        elif start == "random":
+            centres = random_rows(search, k, weights, random)
+        else:
             progress.stage("seeding", "centres", k)
-            start = kmeans_plus_plus(search, k, weights, random, progress)
+            stage, centres = "seeded", kmeans_plus_plus(search, k, weights, random, progress)
+            note(stage, lambda: centres, count, surely=True)
+        if stage in ("seeded", "search"):
             progress.stage("local search", "iterations")
-            start = improve_start(search, state, start, weights, self._tolerance, progress)
+            rounds, count = None if stage == "seeded" else count, 0
+            centres = improve_start(
+                search,
+                state,
+                centres,
+                weights,
+                tolerance,
+                progress,
+                rounds,
+                lambda at, done: note("search", lambda: at, done),
+            )
         progress.stage("k-means", "iterations")
-        return lloyd(state, start, weights, max_iter, self._tolerance, progress)
+        last = count if stage == "done" else max_iter
+        solution = lloyd(
+            state, centres, weights, last, tolerance, progress, count, partial(note, "lloyd", state.centres)
+        )
+        note("done", lambda: solution.centres, solution.iterations, surely=True)
+        return solution

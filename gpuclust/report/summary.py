@@ -117,7 +117,7 @@ def training_scans(model: Any, X: Any) -> Iterator[Neighbours]:
     source = as_source(X, metric, graphs=True)
     if (shape := tuple(values_of(source).shape)) != (expected := (len(model.labels_), model.n_features_in_)):
         raise ValueError(f"X must be what the model was fitted on, of shape {expected}, but has shape {shape}")
-    with open_scans(source, metric, model.device, model.max_memory) as search:
+    with open_scans(source, metric, model.device, model.max_memory, streams=True) as search:
         yield search
 
 

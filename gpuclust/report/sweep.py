@@ -103,7 +103,7 @@ def sweep(
     )
     waiting = sorted({allowed[at] for at in spaced}) if isinstance(ks, range) and len(allowed) > 15 else allowed
 
-    with workspace(device, max_memory, matrix) as space, Progress(bool(verbose)) as progress:
+    with workspace(device, max_memory, matrix, streams=True) as space, Progress(bool(verbose)) as progress:
         rows, trials = space.load(matrix, unit=metric == "cosine"), {}
         values = rows.take(sample)
         scored = values.astype(np.float32) if matrix.fits_float32 else values

@@ -26,6 +26,10 @@ class FuzzySteps:
         if long and not precise and rows.block.kind != Kind.FLOAT64:
             self._rough = backend.rough_steps(rows.block, self._weights, self._frame, rows.budget.spare)
 
+    @property
+    def rough(self) -> bool:
+        return self._rough is not None
+
     def pull(self, centres: np.ndarray, m: float) -> Pull:
         rows, backend, (origin, zoom) = self._rows, self._rows.backend, self._frame
         if self._rough is None or doubt(m, 0.0)[0] >= 1:

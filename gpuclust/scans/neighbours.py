@@ -33,6 +33,8 @@ from gpuclust.progress import Progress
 from gpuclust.scans.distances import suits_float32
 from gpuclust.scans.joins import join_rows, tile_measure
 from gpuclust.scans.metric import Metric
+from gpuclust.scans.shard_join import ShardJoin
+from gpuclust.sharding.backend import ShardedBackend
 
 EDGE_BYTES, RANK_BYTES = 16, 12
 _MOST_RANKS = 1 << 25  # in one query, if only the first few and the last are wanted
@@ -98,7 +100,7 @@ class Neighbours:
     def part(self, members: np.ndarray) -> Iterator["Neighbours"]:
         """As `among`, but with a copy of the rows, so that every kind of scan works on it."""
         if self.rows is not None:
-            with neighbours_of(self.rows.subset(members), None, self.metric, self.progress) as search:
+            with neighbours_of(self.rows.resident(members), None, self.metric, self.progress) as search:
                 yield search
             return
         whole = self.measure
@@ -220,7 +222,8 @@ def neighbours_of(x: Rows, y: Rows | None, metric: Metric, progress: Progress) -
     """Scans from x to y, or within x. Their working memory is claimed from x's budget."""
     workers, other = Workers(), x if y is None else y
     with workers.running():
-        join, measure = join_rows(x, other, metric, workers), tile_measure(x, other, metric)
+        sharded, measure = isinstance(x.backend, ShardedBackend), tile_measure(x, other, metric)
+        join = ShardJoin(x, other, metric) if sharded else join_rows(x, other, metric, workers)
         yield Neighbours(join, (x.n, other.n), y is None, metric, x.budget, progress, x, measure, workers)
 
 

@@ -45,11 +45,15 @@ def open_scans(
     verbose: bool | int = False,
     other: Matrix | None = None,
     within: bool = True,
+    streams: bool = False,
 ) -> Iterator[Neighbours]:
     """Scans within the source, or from it to `other`. Precomputed distances need not be `within` one set."""
     device = device if metric.function is None else device_for_function(device)
     inputs = [matrix for matrix in (source, other) if isinstance(matrix, Matrix)]
-    with workspace(device, max_memory, *inputs) as space, Progress(bool(verbose)) as progress:
+    with (
+        workspace(device, max_memory, *inputs, streams=streams and metric.name != "precomputed") as space,
+        Progress(bool(verbose)) as progress,
+    ):
         if metric.name == "precomputed":
             distances: Any = source
             if not isinstance(source, CondensedDistances):

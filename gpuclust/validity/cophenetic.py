@@ -50,7 +50,7 @@ def cophenetic_correlation(
     _find_seams(children, sizes, np.zeros(2 * n - 1, np.int64), seams)
 
     totals, shift, order = np.zeros(3), None, Groups.singles(leaves_list(Z).astype(np.int64))
-    with open_scans(source, resolved, device, max_memory, verbose) as search:
+    with open_scans(source, resolved, device, max_memory, verbose, streams=True) as search:
         for p, q, (tile,) in tiles(
             search, order, order, lambda p, q: [Reduction(Fold.SUM, p.each, q.each)], "distances"
         ):

@@ -29,7 +29,7 @@ def labelled(
     codes = as_labels(labels, values_of(source).shape[0])
     if (k := codes.max() + 1) < least:
         raise ValueError(f"labels name {k} cluster(s) besides noise, but this needs at least {least}")
-    with open_scans(source, metric, device, max_memory, verbose) as search:
+    with open_scans(source, metric, device, max_memory, verbose, streams=True) as search:
         yield search, codes
 
 

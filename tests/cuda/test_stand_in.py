@@ -16,11 +16,13 @@ NOT_CUPY = {
     "STATIC_SHARED",
     "kernels",
     "np",
+    "threading",
     "types",
+    "Stream",
     "weakref",
     "Device",
     "MemoryPool",
-}  # the last two are in .cuda
+}  # Device, MemoryPool and Stream are in .cuda
 
 
 def members(fake, path=""):

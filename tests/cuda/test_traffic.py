@@ -69,4 +69,4 @@ def test_transfers_come_in_pieces(emulated, monkeypatch):
 def test_rows_too_large_for_the_card_are_refused_with_the_size(emulated):
     emulated.machine.memory = 30 << 20
     with pytest.raises(MemoryError, match=r"X needs 40 MB, but cuda:0 has .* free: .*device='cpu'"):
-        gc.KMeans(2).fit(np.zeros((100_000, 100), np.float32))
+        gc.HDBSCAN().fit(np.zeros((100_000, 100), np.float32))

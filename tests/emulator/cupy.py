@@ -3,6 +3,7 @@
 `machine` is not CuPy's: it is the emulated hardware, for tests to configure and to read.
 """
 
+import threading
 import types
 import weakref
 
@@ -15,6 +16,11 @@ STATIC_SHARED = 7 << 10  # the most that a kernel may declare; test_compile.py h
 
 
 class _Machine:
+    _thread = threading.local()  # each has its own current GPU
+    current = property(
+        lambda self: getattr(self._thread, "gpu", 0), lambda self, gpu: setattr(self._thread, "gpu", gpu)
+    )
+
     def __init__(self):
         self.used = 0
         self.reset()
@@ -44,6 +50,9 @@ class Device:
     def __exit__(self, *args):
         machine.current = self._outer.pop()
 
+    def synchronize(self):
+        """Kernels run at once."""
+
     @property
     def compute_capability(self):
         return machine.capability
@@ -55,6 +64,27 @@ class Device:
     @property
     def mem_info(self):
         return machine.memory - machine.used, machine.memory
+
+
+class Stream:
+    """Its copies read their source, and land, only when it is waited for."""
+
+    def __init__(self, null=False, non_blocking=False):
+        assert non_blocking, "any other stream waits for the kernels"
+        self._copies = []
+
+    def synchronize(self):
+        while self._copies:
+            target, source = self._copies.pop(0)
+            target[...] = source
+
+
+class _Pinned(bytearray):
+    pass
+
+
+def _alloc_pinned_memory(size):
+    return _Pinned(size)
 
 
 class MemoryPool:
@@ -72,6 +102,8 @@ def get_default_memory_pool():
 cuda = types.SimpleNamespace(
     Device=Device,
     MemoryPool=MemoryPool,
+    Stream=Stream,
+    alloc_pinned_memory=_alloc_pinned_memory,
     runtime=types.SimpleNamespace(getDeviceCount=lambda: 2, getDeviceProperties=lambda device: {"name": b"emulated"}),
 )
 
@@ -130,10 +162,18 @@ class ndarray:
         out[...] = self._data
         return out
 
-    def set(self, arr):
+    def set(self, arr, stream=None):
         machine.events.append(("upload", self.nbytes))
         _check_transfer(self._here(), arr)
-        self._data[...] = arr
+        if stream is None:
+            self._data[...] = arr
+        elif isinstance(getattr(arr.base.base, "obj", arr.base.base), _Pinned):
+            stream._copies.append((self._data, arr))
+        else:
+            raise TypeError("a copy from pageable memory would not overlap")
+
+    def reshape(self, *shape):
+        return ndarray(self._data.reshape(*shape), self._gpu)
 
     def _here(self):
         if self._gpu != machine.current:

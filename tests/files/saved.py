@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 import gpuclust as gc
-from gpuclust.io.archive import VERSION
+from gpuclust.fitting.archive import VERSION
 
 FOLDER = Path(__file__).with_name("saved")
 _GRID = np.arange(48)[:, None]
@@ -20,6 +20,7 @@ _ALL = (_GRID % 3 * np.array([9, -7, 5]) + _GRID * np.array([7, 11, 13]) % 17 / 
 X, NEW = _ALL[:36], np.vstack([_ALL[36:], [[90, 0, 0]]]).astype(np.float32)
 MODELS = {
     "kmeans": gc.KMeans(3, random_state=np.random.RandomState(0)),
+    "mini-batch": gc.MiniBatchKMeans(3, batch_size=8, random_state=0),
     "fuzzy": gc.FuzzyCMeans(3, init=X[:3], metric="cosine"),
     "ecf": gc.ECFMeans(4, 5, random_state=np.random.default_rng(0)),
     "kmedoids": gc.KMedoids(3, metric="minkowski", metric_params={"p": np.inf}, init=[0, 1, 2]),

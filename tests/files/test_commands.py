@@ -3,6 +3,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import gpuclust as gc
@@ -36,8 +38,32 @@ def test_rows_and_columns_come_out_intact(run, frame, source, target):
     np.testing.assert_allclose(again.new_distance, out.distance, rtol=1e-4)
 
 
+@pytest.mark.parametrize("index", [pd.RangeIndex(100, 160, name="doc"), pd.Index(X[:, 0] * 99.0, name="time")])
+@pytest.mark.parametrize("cap", ["", "--max-memory 8KB"])
+def test_a_pandas_index_is_kept_and_is_no_feature(run, index, cap):
+    pd.DataFrame(X[:, :2], index).to_parquet("in.parquet")
+    assert "2 values from '0', '1'" in run(f"dedup in.parquet --min-similarity 0.99 -o o.parquet {cap}").err
+    assert pd.read_parquet("o.parquet").index.equals(index[gc.deduplicate(X[:, :2], 0.99) == np.arange(60)])
+
+
+def test_other_types_as_text(run):
+    columns = {"t": pa.array(["x"], pa.string_view()), "b": [b"\x01"], "s": [{"a": np.nan}], "n": [None], "v": [[1.5]]}
+    pq.write_table(pa.table(columns), "in.parquet")
+    for ending in ("csv", "jsonl"):
+        run(f"dedup in.parquet --min-similarity 0.9 --text t -o o.{ending}")
+    assert Path("o.csv").read_text().splitlines()[1] == '"x","01","{""a"": null}",,"[1.5]",0'
+    assert json.loads(Path("o.jsonl").read_text()) == {
+        "t": "x",
+        "b": "01",
+        "s": {"a": None},
+        "n": None,
+        "v": [1.5],
+        "copies": 0,
+    }
+
+
 def test_json_lines_keep_their_own_text(run):
-    line = '{"id": 18446744073709551617, "when": "2020-01-01", "x": %s, "v": [%d, 1.50], "meta": {}}'
+    line = '{"id": 18446744073709551617, "when": "2020-01-01", "x": %s, "v": [%d, 1.50], "meta": {"a": {}}}'
     lines = [line % ('"a"', 1), line % (2, 9)]
     Path("in.jsonl").write_text("\n".join(lines))
     run("cluster in.jsonl -k 1 -o out.jsonl")
@@ -58,7 +84,7 @@ def test_text_stays_text_in_a_spreadsheet(run):
 ADDED = {
     "fuzzy": "distance membership second_cluster second_membership third_cluster third_membership",
     "hdbscan": "probability outlier_score",
-    **dict.fromkeys(["kmeans", "kmedoids", "pam", "sampled-kmedoids", "mean-shift"], "distance"),
+    **dict.fromkeys(["kmeans", "mini-batch", "kmedoids", "pam", "sampled-kmedoids", "mean-shift"], "distance"),
 }
 ADDED["ecf"] = ADDED["fuzzy"]
 
@@ -98,7 +124,9 @@ def test_assign_takes_the_models_columns(run, refused):
     run("cluster in.csv -k 3 --column e5,e1,e2 --save m.npz -o o.npy")
     WIDE[list(WIDE)[::-1]].to_csv("turned.csv")
     run("assign m.npz turned.csv -o a.npy")
+    run("cluster turned.csv --init m.npz --column e1,e2,e5 -o b.npy")
     assert np.array_equal(np.load("a.npy"), np.load("o.npy"))
+    assert np.array_equal(np.load("b.npy"), np.load("o.npy"))
     WIDE[["e1", "e2", "e3"]].to_csv("other.csv")
     assert "column 'e5'" in refused("assign m.npz other.csv -o a.npy")
     assert "12 features" in refused("assign m.npz docs.parquet -o a.npy")
@@ -127,10 +155,12 @@ def test_dedup(run):
 
 
 def test_weights_and_labels_from_columns(run):
-    DOCS.assign(w=np.arange(60.0), topic=TOPICS).to_parquet("in.parquet")
+    WIDE.assign(w=np.arange(60.0), label=TOPICS).to_parquet("in.parquet")
     run("cluster in.parquet -k 1 --weights w --centers c.npy")
     np.testing.assert_allclose(np.load("c.npy")[0], np.average(X, axis=0, weights=np.arange(60.0)))
-    assert json.loads(run("score in.parquet topic --json").out)["dunn"] == pytest.approx(gc.dunn_index(X, TOPICS))
+    assert json.loads(run("score in.parquet label --column e* --json").out)["dunn"] == pytest.approx(
+        gc.dunn_index(X, TOPICS)
+    )
 
 
 def test_an_array_in_and_a_table_out(run):

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import gpuclust as gc
-from gpuclust.io import archive
+from gpuclust.fitting import archive
 from tests.files.saved import FOLDER, MODELS, NEW, X, behaviour, rows_for
 from tests.reference import blobs, decaying
 

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from gpuclust.io.columns import Wishes
 from gpuclust.io.tables import read_table
 from tests.files.conftest import DOCS, OTHERS, WIDE, X
 
@@ -17,6 +18,9 @@ TEXTS = {
     "indexed.csv": WIDE.to_csv(),
     "unnamed.csv": pd.concat([OTHERS, pd.DataFrame(X)], axis=1).to_csv(),
     "dated.csv": WIDE.assign(day="01.02.2020").to_csv(index=False),
+    "spaces.txt": WIDE.to_csv(sep=" ", index_label="row"),
+    "row names.csv": WIDE.to_csv(index_label=False),
+    "r lists.csv": OTHERS.assign(v=[f"c{tuple(row)}" for row in X.tolist()]).to_csv(index=False),
     "wide.tsv": WIDE.to_csv(index=False, sep="\t"),
     "german.csv": GERMAN,
     "windows.csv": "\ufeff" + WIDE.to_csv(index=False, lineterminator="\r\n"),
@@ -67,6 +71,7 @@ def test_shards_come_in_their_natural_order(folder):
     for part in range(12):
         (place := folder / "shards" / f"half={part // 6:02}").mkdir(parents=True, exist_ok=True)
         DOCS[5 * part : 5 * part + 5].to_parquet(place / f"part-{part}.parquet", index=False)
+    pd.DataFrame({"id": [], "embedding": []}).to_parquet(folder / "shards" / "empty.parquet")
     (folder / "shards" / "_SUCCESS").touch()
     (folder / "shards" / ".part-0.parquet").touch()
     assert_clean(table := read_table(folder / "shards"))
@@ -81,7 +86,15 @@ def test_numbers_with_no_header(delimiter):
 
 @pytest.mark.parametrize(
     ("name", "values"),
-    [("userId", 7), ("Unnamed: 0", 7), ("doc_id", 0.5), ("label", 1), ("ref", range(100, 160)), ("zip", "0123")],
+    [
+        ("userId", 7),
+        ("Unnamed: 0", 7),
+        ("doc_id", 0.5),
+        ("label", 1),
+        ("ref", range(100, 160)),
+        ("zip", "0123"),
+        ("userid", 7),
+    ],
 )
 def test_an_id_is_left_out_and_named(name, values):
     table = read(pd.DataFrame({name: values, "height": X[:, 0], "weight": X[:, 1]}).to_csv(index=False))
@@ -91,8 +104,8 @@ def test_an_id_is_left_out_and_named(name, values):
 
 def test_columns_by_name_and_pattern():
     text = WIDE.assign(price=1.5).to_csv(index=False)
-    assert_clean(read(text, columns=["e[0-9]*"]))
-    np.testing.assert_allclose(read(text, columns=["e3,E1", "price"]).vectors[0], [X[0, 3], X[0, 1], 1.5])
+    assert_clean(read(text, wishes=Wishes(["e[0-9]*"])))
+    np.testing.assert_allclose(read(text, wishes=Wishes(["e3,E1", "price"])).vectors[0], [X[0, 3], X[0, 1], 1.5])
 
 
 def spoilt(cell, row=41):
@@ -121,8 +134,11 @@ def spoilt(cell, row=41):
         ("name,2019,2020\nx,1,2\ny,3,5\n", "--header or --no-header"),
         ('a,b,t\n1.5,2.5,"open\n3.5,4.5,x\n', "never closed"),
         ('v\n"[0,5 1,5]"\n', "decimal points"),
-        ("a,b\n1.5,(2.5)\n2.5,(1.0)\n", "'\\(2.5\\)' is not a number"),
-        ("name,a\nx,1.5\ny,2.5\nTotal,4.0\n", "labelled 'Total'"),
+        ("a,b\n1.5,(2.5)\n2.5,1.0\n", "'\\(2.5\\)' is not a number"),
+        ("name,a,b\nx,1.5,1\ny,2.5,1\nTotal,4.0,2\n", "labelled 'Total'"),
+        ("a,b,c\n1.5,NA,1.5\n2.5,NA,1.5\n3.5,1.5,1.5\n", "'b', row 0 .*'NA'"),
+        ("text,year\nsome words,2020\nmore,2020\n", "only feature found is 'year'"),
+        ("t,t,a,b\nx,y,1.5,2.5\n", "more than one column named 't'"),
         ("", "is empty"),
         ("a,b\n", "has no rows"),
     ],

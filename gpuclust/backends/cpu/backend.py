@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
-import psutil
 
 from gpuclust.backends.cpu import direct, rows
 from gpuclust.backends.cpu.distances import distance_tile, distances
@@ -22,6 +21,7 @@ from gpuclust.backends.cpu.sums import centroids, move_rows
 from gpuclust.backends.cpu.threads import Workers
 from gpuclust.backends.cpu.weighted import weighted_sums
 from gpuclust.backends.fuzzy import Pull
+from gpuclust.backends.host import free_host_memory
 from gpuclust.backends.protocol import (
     SHORT_ROW,
     Block,
@@ -73,10 +73,13 @@ class CpuBackend:
         return f"{self.workers.count} thread(s)"
 
     def free_memory(self) -> int:
-        return psutil.virtual_memory().available
+        return free_host_memory()
 
     def to_device(self, array: Any) -> np.ndarray:
         return np.ascontiguousarray(array)
+
+    def prefetch(self, array: np.ndarray) -> Callable[[], np.ndarray]:
+        return lambda: array
 
     def to_host(self, array: np.ndarray) -> np.ndarray:
         return array
@@ -134,7 +137,7 @@ class CpuBackend:
             return distance_tile(self.take(block, a), self.take(block, b), formula, p, np.dtype(np.float64))
 
         by_product = formula <= Formula.HALF_SQEUCLIDEAN and block.values.shape[1] > SHORT_ROW
-        scores = product_scores(block, frame, formula, self.workers) if by_product else Scores(tile, cost=0.2)
+        scores = product_scores(block, frame, formula) if by_product else Scores(tile, cost=0.2)
         return ListedFloors(scores, len(block.values), self.workers, self.workers.count)
 
     def weighted_sums(

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuclust.backends.cpu import bounds
 from gpuclust.backends.cpu.jit import greater, helper, kernel, lesser
-from gpuclust.backends.cpu.rows import raw_rows, read_cost, take
+from gpuclust.backends.cpu.rows import raw_rows, take
 from gpuclust.backends.cpu.simd import MARK_WIDTH, lowest_bit, mark_at_most
 from gpuclust.backends.cpu.threads import Workers
 from gpuclust.backends.protocol import Block, Formula, Frame, Kind
@@ -32,27 +32,35 @@ class Scores(NamedTuple):
     dtype: type = np.float64
 
 
-def product_scores(block: Block, frame: Frame, formula: Formula, workers: Workers) -> Scores:
+def keeps_factors(block: Block) -> bool:
+    """Narrower rows are never widened whole."""
+    return block.values.itemsize >= 4
+
+
+def product_scores(block: Block, frame: Frame, formula: Formula) -> Scores:
     """The Euclidean family, by the plain product of `bounds` with both squared lengths inside it."""
     (n, d), lens = block.values.shape, bounds.lens_for(frame, Kind.FLOAT64)
-    factors = np.ones((n, d + 2), np.float32)
 
-    def fill(start: int, stop: int) -> None:
-        for some in np.array_split(np.arange(start, stop), -(-(stop - start) // 256)):
+    def factors_of(rows: np.ndarray) -> np.ndarray:
+        out = np.ones((len(rows), d + 2), np.float32)
+        for start in range(0, len(rows), 256):
+            some = rows[start : start + 256]
             values, framed = np.empty((len(some), d)), np.empty((len(some), d), np.float32)
-            squares = np.empty(len(some), np.float32)
+            squares, part = np.empty(len(some), np.float32), out[start : start + 256]
             take(raw_rows(block), some, values)
             bounds.frame_points(values, lens, framed, squares)
             # The second term pays for the flushed coordinates, with the slack's spare u's.
-            factors[some, :d], factors[some, d] = framed, squares * (1 - bounds.slack(d, d)) - d * 2.0**-50
+            part[:, :d], part[:, d] = framed, squares * (1 - bounds.slack(d, d)) - d * 2.0**-50
+        return out
+
+    factors = factors_of(np.arange(n)).__getitem__ if keeps_factors(block) else factors_of
 
     def tile(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        left = factors[a]
+        left = factors(a)
         left[:, :d] *= -2
         left[:, d:] = left[:, d:][:, ::-1]
-        return left @ factors[b].T
+        return left @ factors(b).T
 
-    workers.over_ranges(fill, n, 4 * read_cost(d))
     root = formula == Formula.EUCLIDEAN
     scale = 1 / frame.zoom if root else (0.5 if formula == Formula.HALF_SQEUCLIDEAN else 1) / frame.zoom**2
     return Scores(tile, 0.03, True, root, scale, np.float32)

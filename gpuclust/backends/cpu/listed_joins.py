@@ -35,7 +35,7 @@ class DenseJoin:
 
     def run(self, query: Query, rows: np.ndarray, columns: np.ndarray, done: Callable[[float], None]) -> None:
         symmetric = columns is rows
-        for top in range(0, len(rows), _SIDE):
+        for top in range(query.first_row, len(rows), _SIDE):
             done((top / len(rows)) ** (1 + symmetric))
             some = rows[top : top + _SIDE]
             for left in range(0, top + 1 if symmetric else len(columns), _SIDE):

@@ -55,7 +55,7 @@ class ScreenedJoin:
             if room is None or len(room.points) != last - first:
                 room = scanner.columns(last - first, width)
             scanner.fill(room, self._values(columns[first:last], room.points))
-            top = first if symmetric else 0
+            top = first if symmetric else query.first_row
             strip = _Strip(room, first, symmetric, locks, discounted)
             scanner.scan(partial(self._task, query, rows, top, strip), room, len(rows) - top)
             if query.goal == Goal.PAIRS and query.edges.found[0] > len(query.edges.keys):
@@ -71,7 +71,7 @@ class ScreenedJoin:
 
     def _width(self, query: Query, rows: np.ndarray, columns: np.ndarray, pairs: float) -> int:
         scanner, sample = self._scanner, columns[heads.spread(len(columns), _PROBE_COLUMNS)]
-        probed = heads.spread(len(rows), heads.PROBE_ROWS)
+        probed = query.first_row + heads.spread(len(rows) - query.first_row, heads.PROBE_ROWS)
         limits = _usual_keys(query.ranking, probed) if query.goal == Goal.NEAREST else np.full(len(probed), query.limit)
         reach = np.minimum(np.sqrt(limits), 2.0**60 / scanner.source.lens.zoom) * scanner.source.lens.zoom
         points = self._values(sample, np.empty((len(sample), scanner.d)))

@@ -56,7 +56,7 @@ class TreeJoin:
         walk = _Walk(tree, positions, lowest, spokesman, self._formula, self._p, once, NO_LOCKS)
         if query.goal == Goal.NEAREST:
             _survey_all(query, walk)
-        walkers = positions if columns is rows else _positions(rows, self._walking_order)
+        walkers = positions if columns is rows else _positions(rows, self._walking_order, query.first_row)
         places = np.flatnonzero(walkers != NOBODY)
         for first in range(0, len(places), _BATCH):
             done(first / len(places))
@@ -77,9 +77,9 @@ class TreeJoin:
         return float((np.square(gaps).sum(axis=2) <= query.ranking.keys[:, -1:]).mean())
 
 
-def _positions(members: np.ndarray, order: np.ndarray) -> np.ndarray:
+def _positions(members: np.ndarray, order: np.ndarray, first: int = 0) -> np.ndarray:
     positions = np.full(len(order), NOBODY, np.int32)
-    positions[members] = np.arange(len(members), dtype=np.int32)
+    positions[members[first:]] = np.arange(first, len(members), dtype=np.int32)
     return positions[order]
 
 

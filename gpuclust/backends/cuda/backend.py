@@ -1,7 +1,7 @@
 """`protocol.Backend` on one CUDA device."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import cupy
@@ -14,7 +14,7 @@ from gpuclust.backends.cuda.join import CudaJoin
 from gpuclust.backends.cuda.launch import WARP, Kernels
 from gpuclust.backends.cuda.screen import CodedRows, CudaScreen, screen_bytes
 from gpuclust.backends.cuda.selfcheck import check_join, check_products, check_screen
-from gpuclust.backends.cuda.transfer import TRANSFER_BYTES, upload
+from gpuclust.backends.cuda.transfer import TRANSFER_BYTES, Uploader, upload
 from gpuclust.backends.fuzzy import Pull
 from gpuclust.backends.protocol import (
     Array,
@@ -37,8 +37,10 @@ class CudaBackend:
         self._gpu = cupy.cuda.Device(index)
         self.name = f"cuda:{self._gpu.id}"
 
-    def activate(self) -> AbstractContextManager[Any]:
-        return self._gpu
+    @contextmanager
+    def activate(self) -> Iterator[None]:
+        with self._gpu, Uploader(self._gpu.id) as self._uploader:
+            yield
 
     def describe(self) -> str:
         card = cupy.cuda.runtime.getDeviceProperties(self._gpu.id)["name"].decode()
@@ -49,6 +51,9 @@ class CudaBackend:
 
     def to_device(self, array: Any) -> Array:
         return cupy.ascontiguousarray(array) if isinstance(array, cupy.ndarray) else upload(array)
+
+    def prefetch(self, array: np.ndarray) -> Callable[[], Array]:
+        return self._uploader.start(array)
 
     def to_host(self, array: Array) -> np.ndarray:
         return array.get()

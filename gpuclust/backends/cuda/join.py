@@ -37,7 +37,7 @@ class CudaJoin:
         )
         found = cupy.full(1, 0, np.int64)
         name, arguments, results = _kernel_for(query, (query.limit, ends, keys, found, len(query.edges.keys)))
-        for first in range(0, len(rows), ROWS_A_LAUNCH):
+        for first in range(query.first_row, len(rows), ROWS_A_LAUNCH):
             done((first / len(rows)) ** (1 + triangular))
             last = min(first + ROWS_A_LAUNCH, len(rows))
             self._kernels.launch(

@@ -1,5 +1,6 @@
 """The int8 screen: rows quantised once, then scanned against any points (see kernels/tiles.cuh)."""
 
+import copy
 import functools
 import math
 from typing import NamedTuple
@@ -67,20 +68,36 @@ class CudaScreen:
         return self.nearest(centres)
 
     def nearest(self, centres: Array, exclude: Array | None = None) -> Array:
-        rows, points = self._rows, self._quantise(centres)
-        n, d, block = rows.n, rows.d, rows.block
+        rows, block, points = self._rows, self._rows.block, self._quantise(centres)
+        labels, exclusion, unsure = self._screen(points, exclude)
+        self._scan(
+            "nearest.cu", "recheck_nearest", block.values, block.scale, rows.d, points.codes, points.terms, centres,
+            points.zoomed, rows.pitch, points.tiles, rows.kept, rows.zoom, rows.origin_length, *exclusion,
+            *unsure, labels,
+        )  # fmt: skip
+        return labels
+
+    def sieve(self) -> "CudaScreen":
+        """The screen without the rows themselves, which can only `sift`."""
+        codes = copy.copy(self._rows)
+        codes.block = Block(None, codes.block.kind, None)
+        return CudaScreen(codes)
+
+    def sift(self, centres: Array) -> tuple[np.ndarray, np.ndarray]:
+        """On the host: each row's nearest centre by its codes, and the rows for which that may be wrong."""
+        labels, _, (unsure, _, count) = self._screen(self._quantise(centres), None)
+        return labels.get(), np.sort(unsure[: int(count.get()[0])].get())
+
+    def _screen(self, points: _Points, exclude: Array | None) -> tuple[Array, tuple, tuple]:
+        rows, n = self._rows, self._rows.n
         labels = cupy.empty(n, np.int32)
         unsure = cupy.empty(n, np.int64), cupy.empty(n, np.float32), cupy.full(1, 0, np.int64)
         exclusion = (0, labels) if exclude is None else (1, exclude)  # the pointer is not read without the flag
-        layout = rows.pitch, points.tiles, rows.kept
         self._scan(
-            "nearest.cu", "screen_nearest", n, d, points.codes, points.terms, *layout, *exclusion, labels, *unsure
-        )
-        self._scan(
-            "nearest.cu", "recheck_nearest", block.values, block.scale, d, points.codes, points.terms, centres,
-            points.zoomed, *layout, rows.zoom, rows.origin_length, *exclusion, *unsure, labels,
+            "nearest.cu", "screen_nearest", n, rows.d, points.codes, points.terms, rows.pitch, points.tiles, rows.kept,
+            *exclusion, labels, *unsure,
         )  # fmt: skip
-        return labels
+        return labels, exclusion, unsure
 
     def gains(self, candidates: Array, closest: Array, worth: Array) -> tuple[Array, Array]:
         rows, block, points = self._rows, self._rows.block, self._quantise(candidates)

@@ -107,7 +107,8 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighbourEstim
         )
         n_samples = require_count("n_samples", self.n_samples)
 
-        with self._fitting(X, resolve_metric(self.metric, self.metric_params), keep_rows=False) as (search, matrix):
+        metric = resolve_metric(self.metric, self.metric_params)
+        with self._fitting(X, metric, keep_rows=False, streams=self.method == "sampled") as (search, matrix):
             require_enough_rows(k, search.n)
             start = self._start(k, search.n)
             if self.method == "pam":
@@ -118,7 +119,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighbourEstim
                 chosen, passes = fasterpam(search, k, start, max_iter, random)
             chosen = np.sort(chosen).astype(np.int64)
             labels, distances = (part[:, 0] for part in nearest_members(search, chosen, 1))
-            self._kept = KeptRows(search, matrix, chosen.copy())
+            self._kept = KeptRows(search, matrix, chosen.copy(), surely=True)
 
         self.medoid_indices_, self.labels_, self.inertia_ = chosen, labels, float(distances.sum())
         self.cluster_centers_ = self._kept.matrix and self._kept.matrix.floats().astype(np.float64)

@@ -19,7 +19,8 @@ def sampled(
 ) -> tuple[np.ndarray, int]:
     """The best medoids, and the passes that found them. Each sample holds the best so far, and starts from them."""
     if sample_size >= search.n:
-        return fasterpam(search, k, start, max_iter, random)
+        with search.part(np.arange(search.n)) as whole:
+            return fasterpam(whole, k, start, max_iter, random)
     best, passes = start, 0
     gaps = np.full(search.n, np.inf) if start is None else _gaps(search, start)
     search.progress.stage("k-medoids", "samples", n_samples)

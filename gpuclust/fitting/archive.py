@@ -4,6 +4,7 @@ docs/models.md gives the format. Whatever changes the meaning of a saved name ra
 migration from the version before.
 """
 
+import hashlib
 import json
 import math
 import os
@@ -52,6 +53,13 @@ def read_archive(path: str | os.PathLike) -> dict[str, Any]:
         except Exception as error:  # zipfile, NumPy and json each fail in many ways
             raise ValueError(f"{path} is damaged, or is not a saved gpuclust model ({error})") from error
     raise ValueError(f"{path} has format version {header['version']}, from a newer gpuclust. Upgrade to open it")
+
+
+def digest(value: Any) -> str:
+    """Equal for values that would be saved alike."""
+    arrays: dict[str, Any] = {}
+    text = json.dumps(_encode(value, "", arrays))
+    return hashlib.sha256(b"".join([text.encode(), *(array.tobytes() for array in arrays.values())])).hexdigest()
 
 
 def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
