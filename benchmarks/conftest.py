@@ -155,7 +155,7 @@ def race(benchmark, report):
             if seconds < patience or name.startswith("flashlib"):  # its first run compiles and tunes kernels
                 seconds = min(timed(peer)[0] for _ in range(_rounds(seconds)))
             ratio = benchmark.extra_info[name] = seconds / best
-            goal = (f"{target:g}x", ratio >= target) if target else ()
+            goal = (f"{target:.2g}x", ratio >= target) if target else ()
             report(work, format_seconds(best), f"{name}, {format_seconds(seconds)}", f"{ratio:.2f}x", *goal)
             time.sleep(0.2)
         if not peers:

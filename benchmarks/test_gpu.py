@@ -20,7 +20,7 @@ from benchmarks.answers import (
     neighbour_distance,
     random_start,
 )
-from gpuclust.backends.selection import gpu_problem
+from gpuclust.backends.selection import gpu_problem, select_backend
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpuclust.DegenerateClusteringWarning")
 ITERATIONS = 20
@@ -221,6 +221,41 @@ def test_lloyd(race, report, cupy, toy, d, k):
     for centres in results.values():  # the peers did the same job
         model.cluster_centers_ = centres
         assert -model.score(rows) == pytest.approx(inertia, rel=0.01)
+
+
+def test_streamed(report, cupy, toy):
+    """Under a cap that even the codes exceed, beside the same passes' copies alone, and a resident fit."""
+    X = generated(*((300, 24) if toy else (1_000_000, 384)))
+    start, cap, passes = random_start(X, 4 if toy else 1024), 60_000 if toy else X.nbytes // 4, 5
+    rows, options = cupy.asarray(X), {"init": start, "max_iter": passes, "tol": 0, "device": "cuda"}
+
+    def copies():
+        with (backend := select_backend("cuda")).activate():
+            for _ in range(passes + 4):  # the extent, the first labels and sums, and the inertia
+                for wait in [backend.prefetch(part) for part in np.array_split(X, 8)]:
+                    wait()
+
+    def timed(work):
+        started = time.perf_counter()
+        return work(), time.perf_counter() - started
+
+    work = f"k-means, {len(X):,} x {X.shape[1]} streamed, {passes} iterations"
+    runs = (
+        lambda: gc.KMeans(len(start), max_memory=cap, **options).fit(X),
+        lambda: gc.KMeans(len(start), **options).fit(rows),
+        copies,
+    )
+    (model, ours), (resident, computing), (_, copying) = ([timed(run) for _ in range(2)][1] for run in runs)
+    floor = max(computing, copying)
+    report(
+        work,
+        f"{ours:.3g} s",
+        f"copying {copying:.3g} s, computing {computing:.3g} s",
+        f"{ours / floor:.2f}x as long",
+        "1.2x",
+        ours <= 1.2 * floor,
+    )
+    assert np.array_equal(model.cluster_centers_, resident.cluster_centers_)
 
 
 def test_default_fit_equals_the_cpus(race, cupy, toy):

@@ -19,6 +19,8 @@ from gpuclust.scans.sums import mean_variance
 
 _START_ROWS_A_CENTRE, _START_ITERATIONS = 3, 10
 _STARVED_AFTER = 10  # rows for each centre, between looks for centres that get next to none
+_NUDGE, _FRESH_ROWS = 0.2, 4  # a moved centre's step toward its row, and the rows that it then counts as
+_LEAST_SMOOTHING = 1 / 25
 
 
 class MiniBatchKMeans(KMeans):
@@ -40,7 +42,7 @@ class MiniBatchKMeans(KMeans):
     init_size : int or None
         The rows in the start's sample. By default, three for each centre or three batches, whichever is more.
     reassignment_ratio : float
-        A centre with less than this share of the largest one's rows moves to a row that is far from its own.
+        A centre with less than this share of the largest one's rows, or with one row, moves to split another cluster.
 
     Attributes
     ----------
@@ -102,21 +104,20 @@ class MiniBatchKMeans(KMeans):
             centres, counts = self._first_centres(fit, X, random), np.zeros(fit.k)
             search, counted = Search(rows, np.abs(centres).max()), np.flatnonzero(fit.weights)
             tolerance = self.tol * mean_variance(rows.subset(sample_of(counted))) if self.tol else -1.0
-            smoothed, lowest, stalled = 0.0, np.inf, 0
+            smoothed, lowest, stalled, rate = 0.0, np.inf, 0, min(max(2 * size / rows.n, _LEAST_SMOOTHING), 1)
             fit.progress.stage("mini-batch k-means", "batches")
             for step in range(1, self.max_iter * rows.n // size + 1):
                 batch = counted if size >= len(counted) else counted[random.randint(len(counted), size=size)]
                 values, weights = rows.take(batch), fit.weights[batch]
-                errors, shift = _learn(
-                    values, search.nearest_from(values, centres), weights, centres, counts, rows.unit
-                )
+                labels = search.nearest_from(values, centres)
+                errors, shift = _learn(values, labels, weights, centres, counts, rows.unit)
                 if step * size // (_STARVED_AFTER * fit.k) > (step - 1) * size // (_STARVED_AFTER * fit.k):
-                    self._reassign(values, errors, centres, counts, random)
+                    self._reassign(values, labels, errors, centres, counts, weights.mean(), random)
+                    centres = _directions(centres) if rows.unit else centres
                 fit.progress.advance()
-                smoothed += (errors.sum() / weights.sum() - smoothed) * (
-                    1 if step <= 2 else min(2 * size / (rows.n + 1), 1)
-                )
-                lowest, stalled = (smoothed, 0) if smoothed < lowest or step <= 2 else (lowest, stalled + 1)
+                # The first batch meets centres that are still rows. Its error would hold the average up for long.
+                smoothed += max(1 / max(step - 1, 1), rate) * (errors.sum() / weights.sum() - smoothed)
+                lowest, stalled = (smoothed, 0) if smoothed < lowest or step <= 1 + 1 / rate else (lowest, stalled + 1)
                 if stalled == self.max_no_improvement or (step > 1 and shift <= tolerance):
                     break
             self._finish(fit, search, centres, counts, self.compute_labels)
@@ -167,15 +168,22 @@ class MiniBatchKMeans(KMeans):
     def _reassign(
         self,
         values: np.ndarray,
+        labels: np.ndarray,
         errors: np.ndarray,
         centres: np.ndarray,
         counts: np.ndarray,
+        weight: float,
         random: np.random.RandomState,
     ) -> None:
-        starved = np.flatnonzero(counts < self.reassignment_ratio * counts.max())[: len(values) // 2]
-        if len(starved) and errors.any():
-            fresh = np.unique(draw(errors, len(starved), random))
-            centres[starved[: len(fresh)]], counts[starved[: len(fresh)]] = values[fresh], np.median(counts) / 8
+        """Starved centres go to split the clusters with most error. `weight` is that of a typical row.
+
+        They land beside a centre, and not on a row: in high dimension rows are nearer to means than to each other.
+        """
+        starved = np.flatnonzero((counts < self.reassignment_ratio * counts.max()) | (counts <= weight))
+        if self.reassignment_ratio and len(starved) and errors.any():
+            drawn = np.unique(draw(errors, min(len(starved), -(-len(values) // 2)), random))
+            homes, moved = centres[labels[drawn]], starved[: len(drawn)]
+            centres[moved], counts[moved] = homes + _NUDGE * (values[drawn] - homes), _FRESH_ROWS * weight
 
     def _finish(self, fit: Fit, search: Search, centres: np.ndarray, counts: np.ndarray, label_all: bool) -> None:
         for name in ("labels_", "inertia_"):

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -25,12 +26,17 @@ def working_bytes(values: Shards, on_gpu: bool) -> int:
     return 2 * row + 2 * (values.width + 64) + _ROW_STATE if on_gpu else row
 
 
+class _State(dict):
+    """A dict that can be referred to weakly."""
+
+
 class Streaming:
     """`room` is the memory that it may use. A GPU has half of it for the spans in flight, and half for their state."""
 
     def __init__(self, backend: Backend, room: int) -> None:
         self.backend, self._on_gpu = backend, backend.name != "cpu"
-        self._working, self._kept = (room // 2, room // 2) if self._on_gpu else (room // 4, room)
+        self._working, self._kept = (room // 2, room // 2) if self._on_gpu else (room // 4, room * 7 // 8)
+        self._states: WeakValueDictionary[int, _State] = WeakValueDictionary()
 
     def most_rows(self, values: Shards) -> int:
         return max(
@@ -63,7 +69,6 @@ class Streaming:
             except MemoryError:
                 if not self.shrink(span.size * working_bytes(values, self._on_gpu), span.size):
                     raise
-                (memory or {}).clear()
                 ahead, waiting = None, deque(self._cut(values, waiting, most))
                 continue
             finally:
@@ -81,11 +86,14 @@ class Streaming:
         if rows <= LEAST_ROWS or not self._on_gpu:
             return False
         self._working, self._kept = min(self._working, failed) // 2, 0
+        for state in self._states.values():
+            state.clear()
         return True
 
     def site(self, block: Block, span: Span, memory: dict | None, sifts: bool = False) -> Site:
         backend, values, key = self.backend, Shards.of(block.values), span_key(span)
-        state = {} if memory is None or key is None else memory.setdefault(key, {})
+        state = _State() if memory is None or key is None else memory.setdefault(key, _State())
+        self._states[id(state)] = state
         cost = 0 if values.is_view(span) and not self._on_gpu else span.size * values.width * values.dtype.itemsize
         allowance = 0 if memory is None else self._kept * span.size // len(values)
         needless = "block" in state or (sifts and "sieve" in state)

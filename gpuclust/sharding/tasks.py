@@ -10,7 +10,7 @@ import numpy as np
 from gpuclust.backends.fuzzy import Pull
 from gpuclust.backends.protocol import Array, Backend, Block, Extent, FixedPoint, Formula, Frame, Kind, Screen
 
-_SCREEN_BYTES, _CENTRE_BYTES = 1 << 23, 24  # a CPU screen's tiles, and its copies of one number of a centre
+_CENTRE_BYTES = 16  # a CPU screen's copies of one number of a centre
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Site:
         if "screen" in self.state:
             return self.state["screen"]
         backend, on_cpu = self.backend, self.backend.name == "cpu"
-        own = _SCREEN_BYTES + _CENTRE_BYTES * centres.size if on_cpu else backend.screen_bytes(self.block)
+        own = _CENTRE_BYTES * centres.size if on_cpu else backend.screen_bytes(self.block)
         spare = self.allowance - self.cost - own
         screen: Any = backend.screen(self.block, frame, lambda: max(spare, 0))
         if spare >= 0:

@@ -23,6 +23,9 @@ is the total: squared norms are shrunk by it, and s^2 and t^2 are widened by it.
 -2p.q, takes the -2st before it back out, and puts the -2st after it in. The product covers the first
 stages, and the pairs that survive go on through the others one at a time. `slack` is always that
 of all the stored stages, and grows with the rounding of their extra terms.
+
+**Storage.** A row's stages are kept as int16, in steps of (1 + slack)|y| / 32767. That moves [p, s] by at most
+2**-16 (1 + slack) sqrt(h + 1)|y|, and so a score by under 512 sqrt(h + 1)u of |y|^2 + |c|^2, if anything is pruned.
 """
 
 import math
@@ -57,7 +60,7 @@ def lens_for(frame: Frame, kind: Kind) -> Lens:
 
 
 def slack(d: int, width: int) -> float:
-    rotation = 3 * math.sqrt(width) * (d + 2)
+    rotation = 3 * math.sqrt(width) * (d + 2) + 512 * math.sqrt(width + 1)
     stages = 2 * (width // STAGE_WIDTH + 1) ** 2 * STAGE_FLOATS
     return ((rotation + stages if width < d else 0) + 4 * d + 32) * U
 

@@ -30,7 +30,7 @@ def _floats(width: int) -> int:
 
 def widest(d: int, budget_per_row: float) -> int:
     """The most coordinates worth storing, or 0 if there is no room or no point."""
-    return max((w for w in WIDTHS if 2 * w <= d and 4 * _floats(w) <= budget_per_row), default=0)
+    return max((w for w in WIDTHS if 2 * w <= d and 2 * _floats(w) <= budget_per_row), default=0)
 
 
 def basis_rows(n: int, d: int) -> int:

@@ -11,7 +11,16 @@ from gpuclust.backends.cpu.bounds import STAGE_FLOATS, STAGE_WIDTH
 from gpuclust.backends.cpu.rows import raw_rows, read_cost
 from gpuclust.backends.cpu.simd import aligned_floats
 from gpuclust.backends.cpu.threads import Workers
-from gpuclust.backends.cpu.tiles import Columns, Source, Tile, empty_tile, fill_columns, fill_plain_factor, fill_rests
+from gpuclust.backends.cpu.tiles import (
+    Columns,
+    Source,
+    Tile,
+    empty_tile,
+    fill_columns,
+    fill_plain_factor,
+    fill_rests,
+    store_heads,
+)
 from gpuclust.backends.protocol import Block, Frame
 
 _OTHER_BYTES_A_ROW = 128
@@ -21,14 +30,13 @@ class Scanner:
     def __init__(self, block: Block, frame: Frame, spare_bytes: Callable[[], int], workers: Workers) -> None:
         self.workers = workers
         self.n, self.d = block.values.shape
-        lens, no_heads = bounds.lens_for(frame, block.kind), np.empty((0, 0), np.float32)
+        lens, no_heads = bounds.lens_for(frame, block.kind), np.empty((0, 0), np.int16)
         self.source = Source(raw_rows(block), lens, np.full(self.n, -1, np.float32), no_heads, SGEMM)
         # A fit keeps to half its input's size plus 256 MB, so the heads get what its other arrays leave.
         self._widest = heads.widest(self.d, (block.values.nbytes / 2 + 96e6) / self.n - _OTHER_BYTES_A_ROW)
         self._spare_bytes, self._choosing = spare_bytes, threading.Lock()
-        self._axes = self._staged_axes = no_heads
+        self._axes = self._staged_axes = np.empty((0, 0), np.float32)
         self._plain_work = self._forgone = 0.0
-        self._tiles: dict[int, tuple[tuple[int, ...], Tile]] = {}
 
     def choose_width(
         self,
@@ -53,10 +61,11 @@ class Scanner:
         if len(points) < 32 or not self._widest or self._plain_work < 8 * heads.basis_cost(n, d, self._widest):
             return d
         if not self._axes.size:
-            self._widest = min(self._widest, heads.widest(d, self._spare_bytes() / n))
+            self._widest = min(self._widest, heads.widest(d, (spare := self._spare_bytes()) / n))
             if not self._widest:
                 return d
-            self._axes = heads.principal_axes(self._framed_rows(heads.spread(n, heads.basis_rows(n, d))), self._widest)
+            sample = heads.spread(n, min(heads.basis_rows(n, d), spare // (4 * d) + self._widest))
+            self._axes = heads.principal_axes(self._framed_rows(sample), self._widest)
         framed = np.empty(points.shape, np.float32)
         bounds.frame_points(points, self.source.lens, framed, np.empty(len(points), np.float32))
         tried = heads.spread(n, heads.PROBE_ROWS) if probe is None else probe
@@ -102,10 +111,10 @@ class Scanner:
 
         def with_tile(start: int, stop: int) -> np.ndarray | None:
             # A thread keeps its tile, because a fresh one would fault its pages in again.
-            thread, shape = threading.get_ident(), (*columns.factor.shape, len(columns.later))
-            if thread not in self._tiles or self._tiles[thread][0] != shape:
-                self._tiles[thread] = shape, empty_tile(columns)
-            return task(start, stop, self._tiles[thread][1])
+            own, shape = self.workers.own, (self.d, *columns.factor.shape, len(columns.later))
+            if getattr(own, "shape", None) != shape:
+                own.shape, own.tile = shape, empty_tile(columns)
+            return task(start, stop, own.tile)
 
         work_each = columns.factor.size + 16 * len(columns.factor) + read_cost(self.d)
         return self.workers.over_ranges(with_tile, self.n if n is None else n, work_each)
@@ -116,13 +125,14 @@ class Scanner:
         return factor[:, : self.d]
 
     def _rotated_rows(self) -> np.ndarray:
-        rotated, slack = aligned_floats(self.n, self._staged_axes.shape[1]), bounds.slack(*self._axes.shape)
+        rotated, slack = np.empty((self.n, self._staged_axes.shape[1]), np.int16), bounds.slack(*self._axes.shape)
 
         def task(start: int, stop: int) -> None:
             for at in range(start, stop, 512):
-                end = min(at + 512, stop)
-                np.matmul(self._framed_rows(np.arange(at, end)), self._staged_axes, out=rotated[at:end])
-                fill_rests(rotated[at:end], self.source.squares[at:end], slack)
+                some = slice(at, min(at + 512, stop))
+                stages = self._framed_rows(np.arange(some.start, some.stop)) @ self._staged_axes
+                fill_rests(stages, self.source.squares[some], slack)
+                store_heads(stages, self.source.squares[some], slack, rotated[some])
 
         self.workers.over_ranges(task, self.n, self._axes.size)
         return rotated

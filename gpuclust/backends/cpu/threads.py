@@ -66,6 +66,9 @@ class Workers:
 
     count: int
 
+    def __init__(self) -> None:
+        self.own = threading.local()  # for each thread's working space
+
     @contextmanager
     def running(self) -> Iterator[None]:
         self._inside = inside = threading.local()  # a task that spreads its own work would wait for itself

@@ -24,7 +24,7 @@ class Source(NamedTuple):
     rows: RawRows
     lens: Lens
     squares: np.ndarray  # the framed rows' squared lengths, negative until a row first enters a plain tile
-    heads: np.ndarray  # their stages, side by side, if any have been made
+    heads: np.ndarray  # their stages, side by side in int16, if any have been made
     sgemm: int
 
 
@@ -70,9 +70,10 @@ def score_tile(source: Source, members: np.ndarray, columns: Columns, count: int
         fill_plain_factor(source, members, tile.value, tile.factor)
     else:
         for t, i in enumerate(members):
-            head, row = source.heads[i], tile.factor[t]
+            head, row, step = source.heads[i], tile.factor[t], _head_step(source.squares[i], columns.slack)
             for j in range(len(head)):
-                row[j] = head[j]
+                row[j] = np.float32(head[j]) * step
+            row[STAGE_FLOATS - 1] = 1.0
     if count <= _FEW_COLUMNS and columns.factor.shape[1] >= 8 * count + 32:
         _multiply_few(tile.factor[: len(members)], columns.factor[:count], tile.scores)
     else:
@@ -154,6 +155,21 @@ def fill_rests(heads: np.ndarray, squares: np.ndarray, slack: float) -> None:
             rest -= _stage_dot(stage, 0, stage)  # the two lengths are still zero
             stage[STAGE_WIDTH + 1] = length
             stage[STAGE_WIDTH] = length = np.float32(np.sqrt(max(rest, 0.0)))
+
+
+@helper
+def _head_step(square: float, slack: float) -> np.float32:
+    return np.float32(np.sqrt(np.float64(square)) * (1 + slack) / 32767)
+
+
+@kernel
+def store_heads(heads: np.ndarray, squares: np.ndarray, slack: float, out: np.ndarray) -> None:
+    """Round completed heads to int16. The first stage's 1 is left out."""
+    for i in range(len(heads)):
+        head, codes, step = heads[i], out[i], _head_step(squares[i], slack)
+        head[STAGE_FLOATS - 1], inverse = 0.0, np.float32(1) / step if step else np.float32(0)
+        for j in range(len(head)):
+            codes[j] = np.int32(np.rint(head[j] * inverse))
 
 
 @kernel
