@@ -43,7 +43,9 @@ def test_no_gpu_is_not_a_pass(monkeypatch):
 
 def test_the_cpu_benchmarks_run_at_toy_size(pytestconfig):
     cases = ["lloyd", "default_fit", "pairwise", "dbscan and 60000", "hdbscan and 300", "qt", "linkage and 20000"]
-    chosen = " or ".join(f"({case})" for case in [*cases, "bisecting"])
+    chosen = " or ".join(
+        f"({case})" for case in [*cases, "bisecting", "fuzzy and 50000", "fasterpam and 500", "parquet"]
+    )
     command = [
         *gpu_check.PYTEST,
         *sorted(glob("benchmarks/test_cpu*.py", root_dir=pytestconfig.rootpath)),

@@ -8,9 +8,11 @@ import sys
 import pytest
 
 PROBE = """
+from pathlib import Path
 import gpuclust
 from gpuclust.backends.cuda import sources
 print(gpuclust.__file__)
+assert {"py.typed", "page.html", "page.js"} <= {path.name for path in Path(gpuclust.__file__).parent.rglob("*")}
 assert "mma.sync" in sources.source("nearest.cu")
 assert gpuclust.pairwise_distances([[0, 0], [3, 4]], device="cpu")[0, 1] == 5
 """

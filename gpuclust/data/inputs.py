@@ -16,9 +16,10 @@ from gpuclust.backends.protocol import Kind, floats_of
 from gpuclust.backends.selection import adopt_gpu_array
 from gpuclust.data.memory import check_host_memory
 from gpuclust.sharding.cluster import persisted
-from gpuclust.sharding.shards import Shards, is_mapped
+from gpuclust.sharding.shards import Shards
 
 _KINDS = {kind.name.lower(): kind for kind in Kind}
+_CONVERTED_AT_ONCE = 1 << 20  # bytes
 _BITS_ONLY = (Kind.FLOAT16, Kind.BFLOAT16)
 
 
@@ -61,7 +62,7 @@ def as_matrix(data: Any, name: str = "X") -> Matrix:
         from gpuclust.io.rows import open_rows  # pyarrow is slow to import
 
         data = open_rows(Path(data))
-    lazy = isinstance(data, Shards) or (hasattr(data, "__dask_keys__") and hasattr(data, "chunks"))
+    lazy = isinstance(data, Shards | getattr(sys.modules.get("dask.array"), "Array", Shards))
     if lazy and np.isnan(data.shape).any():
         data = data.copy().compute_chunk_sizes()
     values, kind = (data, None) if lazy else _unwrap(data, name)
@@ -73,7 +74,10 @@ def as_matrix(data: Any, name: str = "X") -> Matrix:
     if 0 in values.shape:
         missing = "feature(s)" if len(values) else "sample(s)"
         raise ValueError(f"{name} has 0 {missing} (shape={values.shape}) while a minimum of 1 is required.")
-    if lazy or (kind is None and is_mapped(values) and not (values.dtype.name in _KINDS and values.dtype.isnative)):
+    converted = (
+        kind is None and values.dtype.kind in "iuf" and not (values.dtype.name in _KINDS and values.dtype.isnative)
+    )
+    if lazy or (converted and isinstance(values, np.ndarray) and values.nbytes > _CONVERTED_AT_ONCE):
         return _lazy_matrix(values, name)
     fits_float32 = kind is not None or values.dtype.name in ("float16", "bfloat16", "float32")
     if kind is None:

@@ -13,8 +13,10 @@ from gpuclust.data.rows import Rows
 from gpuclust.fitting.archive import digest, read_archive, write_archive
 from gpuclust.fitting.parameters import as_random_state
 from gpuclust.io.files import check_outputs
+from gpuclust.scans.sums import label_means
 
 WORK_A_WRITE = 20  # a write waits until the work since the last one has taken this many times as long
+_GROUPS = 16
 _PLACEMENT = ("device", "max_memory", "verbose", "checkpoint")
 
 
@@ -47,9 +49,17 @@ class Checkpoint:
             if "checkpoint" not in self._contents:
                 raise ValueError(f"{path} is a saved model, and not a checkpoint")
             if other := [name for name in identity if self._contents["checkpoint"].get(name) != identity[name]]:
-                cause = "other data" if other[0] == "data" else f"another {other[0]}"
-                raise ValueError(f"the checkpoint {path} is from a fit with {cause}: delete it, or use another path")
+                raise self._refusal(other[0])
         return self, as_random_state(self._contents["seed"] if seed is None else seed)
+
+    def require_same(self, name: str, value: Any) -> None:
+        """For what only the fit can work out, such as the centres that a function gives."""
+        if self._path is not None and self._contents["checkpoint"].setdefault(name, digest(value)) != digest(value):
+            raise self._refusal(name)
+
+    def _refusal(self, name: str) -> ValueError:
+        cause = "other data" if name == "data" else f"another {name}"
+        return ValueError(f"the checkpoint {self._path} is from a fit with {cause}: delete it, or use another path")
 
     def get(self, name: str) -> dict[str, Any] | None:
         return self._contents["entries"].get(name)
@@ -67,8 +77,13 @@ class Checkpoint:
 
 
 def _fingerprint(rows: Rows, weights: np.ndarray) -> str:
-    """From each row's exact distance to one point, which is the same wherever the rows live."""
-    point = np.random.default_rng(0).uniform(-1, 1, (1, rows.d)) * rows.extent.columns
-    hashed = hashlib.sha256(rows.distances_to(point).data)
+    """From each row's exact distance to one point, and from exact sums, which see each column at its own scale.
+
+    Both are the same wherever the rows live.
+    """
+    random = np.random.default_rng(0)
+    hashed = hashlib.sha256(rows.distances_to(random.uniform(-1, 1, (1, rows.d)) * rows.extent.columns).data)
+    groups = random.integers(_GROUPS, size=rows.n, dtype=np.int32)
+    hashed.update(label_means(rows, groups, np.zeros((_GROUPS, rows.d)), random.uniform(1, 2, rows.n)).data)
     hashed.update(weights.data)
     return hashed.hexdigest()

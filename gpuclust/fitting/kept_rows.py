@@ -9,26 +9,33 @@ from gpuclust.backends.protocol import Kind
 from gpuclust.data.inputs import Matrix
 from gpuclust.data.memory import check_host_memory
 from gpuclust.scans.neighbours import Neighbours
-from gpuclust.sharding.shards import Shards, is_mapped
+from gpuclust.sharding.cluster import needs_its_cluster
+from gpuclust.sharding.shards import is_mapped, spilled
 
-_PIECE_BYTES = 1 << 26
+_PIECE_BYTES, _FEW_BYTES = 1 << 26, 1 << 28
 
 
 class KeptRows:
     """They stay in their stored type, and on their GPU if it has room to spare. A pickle holds them on the host.
 
-    Rows that are too many to copy, from a file or from Dask, are only referred to, unless they are wanted `surely`.
+    Those from a file that are too many for memory go to a temporary one. Those on Dask are only referred to, unless
+    they are wanted `surely`, or are few and would be lost with the cluster.
     """
 
     def __init__(self, search: Neighbours, matrix: Matrix | None, indices: np.ndarray, surely: bool = False) -> None:
         self.indices, self.matrix = indices, None
-        if matrix is not None:
-            size, remote = len(indices) * matrix.values[:1].nbytes, getattr(matrix.values, "client", None)
-            if not surely and is_mapped(matrix.values) and (remote or 2 * size > search.budget.host_room()):
-                kept = matrix._replace(values=Shards.of(matrix.values).lasting().take(indices))
-            else:
-                kept = _copy(search, matrix, indices)
-            self.matrix = kept._replace(name="the training rows")
+        if matrix is None:
+            return
+        values, row_bytes = matrix.values, matrix.values[:1].nbytes
+        size, remote = len(indices) * row_bytes, getattr(values, "client", None) and not surely
+        if remote and not (size <= _FEW_BYTES and needs_its_cluster(values.recipe)):
+            kept = matrix._replace(values=values.lasting().take(indices))
+        elif size and is_mapped(values) and 2 * size > (room := search.budget.host_room()):
+            pieces = np.array_split(indices, min(-(-size // max(min(_PIECE_BYTES, room // 4), 1)), len(indices)))
+            kept = matrix._replace(values=spilled(matrix.take(some).values for some in pieces))
+        else:
+            kept = _copy(search, matrix, indices)
+        self.matrix = kept._replace(name="the training rows")
 
     def __getstate__(self) -> dict[str, Any]:
         return {"indices": self.indices, "matrix": self.matrix and self.matrix.on_host()}
@@ -76,7 +83,7 @@ def _copy(search: Neighbours, matrix: Matrix, indices: np.ndarray) -> Matrix:
     def fill(start: int, stop: int) -> None:
         values[start:stop] = matrix.take(indices[start:stop]).on_host().values
 
-    if matrix.gpu is None:
+    if isinstance(matrix.values, np.ndarray):
         with (workers := Workers()).running():
             workers.over_ranges(fill, count, 64 * row_bytes)
     else:

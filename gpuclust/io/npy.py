@@ -1,5 +1,6 @@
 """NumPy's .npy files, and SciPy's .npz graphs."""
 
+import contextlib
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -30,6 +31,7 @@ def read_npy_shards(path: Path) -> np.ndarray | Shards:
     if not path.is_dir():
         return read_npy(path)
     files = shards_of(path, [".npy"])
+    _allow_open_files(len(files))
     parts = [read_npy(file) for file in files]
     for file, part in zip(files, parts, strict=True):
         if part.ndim != 2 or part.shape[1:] != parts[0].shape[1:] or part.dtype.kind not in "biuf":
@@ -38,6 +40,16 @@ def read_npy_shards(path: Path) -> np.ndarray | Shards:
                 f"shards must be numeric rows of one length, but {file} is {part.dtype} of shape {part.shape}{like}"
             )
     return Shards.joined(parts, np.result_type(*{part.dtype for part in parts}))
+
+
+def _allow_open_files(count: int) -> None:
+    """Each map holds one, and the usual soft limit is 1,024."""
+    with contextlib.suppress(ImportError, ValueError):  # Windows has no such limit, and the hard one may be lower
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < (wanted := 2 * count + 512):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
 
 
 def read_graph(path: Path) -> sparse.sparray:

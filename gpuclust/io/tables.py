@@ -2,12 +2,10 @@
 
 import math
 import re
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +15,7 @@ from gpuclust.io.columns import SAMPLE_ROWS, Choice, Wishes, choose_columns, fin
 from gpuclust.io.delimited import read_delimited
 from gpuclust.io.json_lines import read_json_lines
 from gpuclust.io.parquet import PARQUET, ParquetShards
+from gpuclust.sharding.shards import spilled
 
 DELIMITED, JSON_LINES = (".csv", ".tsv", ".txt"), (".jsonl", ".ndjson", ".json")
 
@@ -75,22 +74,16 @@ def read_table(
 
 
 def _streamed(source: ParquetShards, wishes: Wishes, decimal: str | None) -> Table:
-    """The vectors are decoded once, into a file with no name that goes when they do."""
+    """The vectors are decoded once, into a temporary file."""
     choice = _choose(source.path, source.head(SAMPLE_ROWS), wishes, untyped=False, named=True)
-    first, width = 0, 0
-    dtype: Any = None
-    with tempfile.TemporaryFile() as file:
+
+    def pieces() -> Iterator[np.ndarray]:
+        first, width = 0, None
         for batch in source.batches(choice.names):
-            piece = _vectors(batch, choice, decimal, None, first, width)[1]
-            first, width, dtype = first + len(piece), piece.shape[1], dtype or piece.dtype
-            try:
-                file.write(piece.astype(dtype, copy=False).data)
-                file.flush()
-            except OSError as error:
-                raise OSError(
-                    f"cannot decode {source.path} into {tempfile.gettempdir()} ({error}): set TMPDIR"
-                ) from error
-        vectors = np.memmap(file, dtype, "r", shape=(first, width))
+            yield (piece := _vectors(batch, choice, decimal, None, first, width)[1])
+            first, width = first + len(piece), piece.shape[1]
+
+    vectors = spilled(pieces())
     return Table(source.path, vectors, choice, source.schema, source.batches, [_described(vectors, choice)])
 
 

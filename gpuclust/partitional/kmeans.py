@@ -103,6 +103,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CentreEstimator)
         with self._fitting(X, sample_weight) as fit:
             checkpoint, random = Checkpoint.open(self, fit.rows, fit.weights)
             starts = [self._start(fit, X, random) for _ in range(self._restarts())]
+            checkpoint.require_same("start", starts)
             reach = max((np.abs(start).max() for start in starts if not isinstance(start, str)), default=0.0)
             runs = Runs(fit.rows, fit.k, fit.weights, self.tol, reach)
             solutions = (
@@ -158,6 +159,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CentreEstimator)
     def _start(self, fit: Fit, X: Any, random: np.random.RandomState) -> np.ndarray | str:
         if isinstance(self.init, str):
             return self.init
+        if callable(self.init) and isinstance(X, str | os.PathLike):
+            raise ValueError("a function as init needs X to be an array, and not a path")
         return fit.given_centres(
             self.init(X, self.n_clusters, random_state=random) if callable(self.init) else self.init
         )

@@ -130,6 +130,8 @@ class MiniBatchKMeans(KMeans):
         """Give each row of X to its nearest centre, and move the centres. The first call needs n_clusters rows."""
         self._check_parameters()
         going_on, random = hasattr(self, "counts_"), as_random_state(self.random_state)
+        if going_on and self.n_clusters != len(self.counts_):
+            raise ValueError(f"n_clusters={self.n_clusters}, but the model has {len(self.counts_)} centres: call fit")
         with self._fitting(X, sample_weight, going_on) as fit:
             centres = usable_centres(self).copy() if going_on else self._first_centres(fit, X, random)
             counts = self.counts_ / fit.weight_unit if going_on else np.zeros(fit.k)

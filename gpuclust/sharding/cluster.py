@@ -13,7 +13,7 @@ import numpy as np
 
 from gpuclust.backends.protocol import Backend, Block, Kind
 from gpuclust.backends.selection import select_backend
-from gpuclust.sharding.shards import Shards, Span, select
+from gpuclust.sharding.shards import Shards, Span, select, spilled
 from gpuclust.sharding.streaming import span_key
 from gpuclust.sharding.tasks import Site
 
@@ -21,17 +21,24 @@ _STATES: dict[str, dict[Any, dict[str, Any]]] = {}  # on a worker: by call into 
 
 
 def persisted(array: Any, numbers: np.dtype) -> Shards:
-    """A 2-d Dask array's rows, in its cluster's memory. With no cluster they are computed here, as they are read."""
-    from distributed import futures_of, get_client
-
+    """A 2-d Dask array's rows, in its cluster's memory. With no cluster they are computed here, once, into a file."""
     try:
+        from distributed import futures_of, get_client
+
         client = get_client()
-    except ValueError:
-        return Shards.of(array, numbers)
+    except (ImportError, ValueError):
+        return Shards.of(spilled(np.asarray(chunk) for chunk in array.rechunk({1: -1}).blocks.ravel()), numbers)
     held = client.persist(array.rechunk({1: -1}))
     futures = {future.key: future for future in futures_of(held)}
     parts = tuple(futures[key] for (key,) in held.__dask_keys__())
     return Shards(parts, np.cumsum([0, *held.chunks[0]]), array.shape[1], numbers, range(len(array)), client, array)
+
+
+def needs_its_cluster(array: Any) -> bool:
+    """Whether it cannot be computed again once the cluster has closed."""
+    from distributed import futures_of
+
+    return bool(futures_of(array))
 
 
 class _Order(NamedTuple):

@@ -1,7 +1,8 @@
 """Several arrays as one matrix, which is read only a span at a time."""
 
 import mmap
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -86,8 +87,8 @@ class Shards:
         return replace(self, chosen=np.add(indices, chosen.start) if isinstance(chosen, range) else chosen[indices])
 
     def lasting(self) -> "Shards":
-        """The same rows, in a form that outlives the cluster."""
-        return self if self.client is None else replace(Shards.of(self.recipe, self.numbers), chosen=self.chosen)
+        """The same rows, as the Dask array that they came from, which needs no futures of ours."""
+        return replace(Shards.of(self.recipe, self.numbers), chosen=self.chosen)
 
     def spans(self) -> list[Span]:
         """One for each part that has any of the rows."""
@@ -127,6 +128,21 @@ class Shards:
         for span, piece in zip(spans, pieces, strict=True):
             out[span.positions] = piece
         return out
+
+
+def spilled(pieces: Iterable[np.ndarray]) -> np.ndarray:
+    """Rows, of the first piece's type, mapped from a temporary file that has no name and goes when they do."""
+    count, kind = 0, None
+    with tempfile.TemporaryFile() as file:
+        for piece in pieces:
+            kind, count = kind or (piece.dtype, piece.shape[1]), count + len(piece)
+            try:
+                file.write(np.ascontiguousarray(piece, kind[0]).view(np.uint8).data)
+                file.flush()
+            except OSError as error:
+                raise OSError(f"cannot put the rows in {tempfile.gettempdir()} ({error}): set TMPDIR") from error
+        assert kind is not None
+        return np.memmap(file, kind[0], "r", shape=(count, kind[1]))
 
 
 def is_mapped(values: Any) -> bool:

@@ -68,6 +68,11 @@ def test_the_screen_uses_tensor_cores(target, shape):
     assert ("cp.async" in ptx) == (target >= 80)
 
 
+@pytest.mark.parametrize(("target", "shape"), [(75, "m16n8k8"), (90, "m16n8k16")])
+def test_fuzzy_products_use_tensor_cores(target, shape):
+    assert f"mma.sync.aligned.{shape}.row.col.f32.f16" in build("products.cu", target)[1]
+
+
 @pytest.mark.parametrize("file", ["rows.cu", "sums.cu", "gains.cu", "neighbours.cu"])
 def test_float64_arithmetic_cannot_be_fused(file):
     """The emulator cannot see this, and the same bits on CPU and GPU depend on it."""

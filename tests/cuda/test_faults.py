@@ -1,5 +1,7 @@
 """Plants one fault at a time in the kernels, to show that the emulated suite and the self-check can fail."""
 
+from importlib import import_module
+
 import pytest
 
 import gpuclust as gc
@@ -9,6 +11,7 @@ from gpuclust.cli import main
 from tests import test_neighbours, test_scans, test_screens
 from tests.emulator import emulated_gpu
 from tests.emulator.kernels import KernelFault
+from tests.partitional import test_medoids
 
 pytestmark = pytest.mark.usefixtures("emulator_ready")
 
@@ -37,6 +40,14 @@ def neighbours():
     test_neighbours.attack("cuda", 1, n=140, d=20)
 
 
+def products():
+    import_module("gpuclust.backends.cuda.selfcheck").check_products(0)
+
+
+def swaps():
+    test_medoids.test_fasterpam_makes_the_plain_algorithms_swaps("cuda", 2, 9)
+
+
 # name: (file, right text, wrong text, the test that must notice, how)
 FAULTS = {
     "no barrier": ("nearest.cu", "__syncthreads();  // this step's", "//", nearest, KernelFault, "shared"),
@@ -52,6 +63,15 @@ FAULTS = {
     "late core": ("neighbours.cu", "))) <= weight", "))) < -weight", neighbours, AssertionError, None),
     "lost tile": ("neighbours.cu", "top / TILE + 1", "max(top / TILE, 1)", neighbours, AssertionError, None),
     "rank order": ("neighbours.cu", "name < other.name", "name > other.name", neighbours, gc.DeviceError, "k-nearest"),
+    "low half": (
+        "products.cu",
+        "ptx::mma_f16(part, low, b_high[0], b_high[1]);",
+        "",
+        products,
+        gc.DeviceError,
+        "product",
+    ),
+    "high floor": ("swaps.cu", "]) * shrink", "]) * 1.3", swaps, AssertionError, None),
     "sum order": (
         "rows.cu",
         "half = 16; half > 0; half /= 2) x +=",

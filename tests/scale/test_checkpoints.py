@@ -87,6 +87,15 @@ def test_another_fits_checkpoint_is_refused_and_left_alone(folder):
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
+def test_a_large_column_or_a_like_named_function_hides_no_difference():
+    stamped = [np.column_stack([np.full(300, 1.7e12), X[:, j]]) for j in (0, 1)]
+    models = [gc.KMeans(2, init=lambda X, k, random_state, j=j: X[j : j + k], checkpoint="c.npz") for j in (0, 1)]
+    models[0].fit(stamped[0])
+    for model, rows, message in [(models[0], stamped[1], "other data"), (models[1], stamped[0], "another start")]:
+        with pytest.raises(ValueError, match=message):
+            model.fit(rows)
+
+
 def test_a_command_that_is_really_killed(folder, pytestconfig):
     np.save("x.npy", rows := decaying(1, 6000, 32))
     command = f"cluster {folder}/x.npy --method fuzzy -k 30 --m 1.1 --tol 0 --checkpoint {folder}/c.npz --device cpu"

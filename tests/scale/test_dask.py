@@ -59,9 +59,10 @@ def test_the_rows_stay_on_the_workers(client, monkeypatch):
     assert 0 < sum(fetched) < 3000
 
 
-def test_a_model_outlives_the_cluster(address):
+@pytest.mark.parametrize("prepare", [da.Array.persist, da.Array.copy])
+def test_a_model_outlives_the_cluster(address, prepare):
     with Client(address):
-        model = gc.DBSCAN(device="cpu").fit(da.from_array(X, (300, -1)))
+        model = gc.DBSCAN(device="cpu").fit(prepare(da.from_array(X, (300, -1))))
     assert np.array_equal(model.predict(X), model.labels_)
 
 

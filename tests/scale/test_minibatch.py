@@ -29,6 +29,8 @@ def test_a_saved_model_goes_on_learning(tmp_path):
     np.testing.assert_allclose(centres[0], unit(centres[0]))
     with pytest.raises(ValueError, match="24 features"):
         model.partial_fit(X[:, :3])
+    with pytest.raises(ValueError, match="has 5 centres"):
+        model.set_params(n_clusters=6).partial_fit(X)
 
 
 def test_labels_and_inertia_cover_all_the_rows_and_match_scikit_learns():

@@ -101,15 +101,37 @@ def test_working_memory_keeps_to_the_cap(folder, model, form):
     assert peak < X.nbytes // 4 + 150 * len(X)
 
 
-def test_a_model_refers_to_rows_that_are_too_many_to_copy_until_it_is_saved(folder):
-    model = gc.DBSCAN(device="cpu", max_memory=90_000).fit(stored(X := rows(1200, 40), "npy", folder))
-    assert not isinstance(model._kept.matrix.values, np.ndarray)
+@pytest.mark.parametrize("form", ["map", "npy"])
+def test_a_model_does_not_depend_on_its_input_files(folder, form):
+    model = gc.DBSCAN(device="cpu", max_memory=90_000).fit(stored(X := rows(1200, 40), form, folder))
+    for file in list(folder.rglob("*.npy")):
+        np.save(file, np.zeros_like(np.load(file)))
     model.save("m.npz")
-    pickled = pickle.dumps(model)
-    for file in (folder / "shards").iterdir():
-        file.unlink()
-    for copy in (gc.load("m.npz", "cpu"), pickle.loads(pickled)):
+    for copy in (model, gc.load("m.npz", "cpu"), pickle.loads(pickle.dumps(model))):
         assert np.array_equal(copy.predict(X), model.labels_)
+
+
+def test_more_shards_than_may_be_open(folder):
+    resource = pytest.importorskip("resource")
+    for row in range(300):
+        np.save(f"{row}.npy", [[row // 150 * 9.0, row / 300]])
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    try:
+        assert np.bincount(gc.KMeans(2, device="cpu").fit_predict(folder)).tolist() == [150, 150]
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_integers_in_memory_are_not_widened_whole():
+    X, model = np.tile((rows(500, 512) * 99).astype(np.int16), (40, 1)), gc.KMeans(3, device="cpu", random_state=0)
+    expected = model.fit_predict(X.astype(np.float32))
+    tracemalloc.start()
+    labels = model.set_params(max_memory="8MB").fit_predict(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes
+    assert np.array_equal(labels, expected)
 
 
 def lloyd(X, iterations, **options):
