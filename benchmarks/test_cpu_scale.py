@@ -81,9 +81,17 @@ def test_ten_times_the_rows(race, many, tmp_path, toy):
     (tmp_path / "twice").mkdir()
     for name in "ab":
         (tmp_path / "twice" / f"{name}.npy").symlink_to(tmp_path / "all.npy")
-    model = lloyd(random_start(many, 4 if toy else 256), 10, max_memory=many.nbytes // 8)
-    peer = {"a tenth of the rows": (lambda: model.fit(tmp_path / "few.npy"), 1 / 11)}
-    race(f"k-means, {2 * len(many):,} rows streamed, k=256, 10 iterations", lambda: model.fit(tmp_path / "twice"), peer)
+    start, cap = random_start(many, 4 if toy else 256), many.nbytes // 2
+    race(
+        f"k-means, {2 * len(many):,} rows streamed, k=256, 10 iterations",
+        lambda: lloyd(start, 10, max_memory=cap).fit(tmp_path / "twice"),
+        {
+            "a tenth of the rows and of the cap": (
+                lambda: lloyd(start, 10, max_memory=cap / 10).fit(tmp_path / "few.npy"),
+                1 / 11,
+            )
+        },
+    )
 
 
 def test_dask(report, many, toy):

@@ -102,10 +102,10 @@ class ShardedBackend:
         if 2 * len(changed) > len(old) or (in_place and 8 * len(changed) > len(old)):  # a copy would cost more
             changed = slice(None)
         some = block if isinstance(changed, slice) else block.gather(changed)
-        for _, (clusters, change) in self.run(
-            tasks.move_rows, some, [weights[changed], old[changed], new[changed]], fixed
-        ):
-            sums[clusters] += change
+        vectors = [weights[changed], old[changed], new[changed]]
+        for _, (clusters, firsts, places, limbs, columns, digits) in self.run(tasks.move_rows, some, vectors, fixed):
+            sums[clusters, 0] += firsts
+            sums[clusters[places], limbs + 1, columns] += digits
         old[:] = new
 
     def centroids(

@@ -35,7 +35,7 @@ class Streaming:
 
     def __init__(self, backend: Backend, room: int) -> None:
         self.backend, self._on_gpu = backend, backend.name != "cpu"
-        self._working, self._kept = (room // 2, room // 2) if self._on_gpu else (room // 4, room * 7 // 8)
+        self._working, self._kept = (room // 2, room // 2) if self._on_gpu else (room // 4, room * 3 // 4)
         self._states: WeakValueDictionary[int, _State] = WeakValueDictionary()
 
     def most_rows(self, values: Shards) -> int:

@@ -87,14 +87,15 @@ def gains(site: Site, closest: np.ndarray, worth: np.ndarray, frame: Frame, cand
 def move_rows(
     site: Site, weights: np.ndarray, old: np.ndarray, new: np.ndarray, fixed: FixedPoint
 ) -> tuple[np.ndarray, ...]:
-    """The clusters that change, and by how much."""
+    """The clusters that change, their first limbs, and the few other digits that are not zero, with their places."""
     backend, touched = site.backend, np.flatnonzero(np.bincount(np.append(old[old >= 0], new)))
     places = np.full(touched[-1] + 2, -1, np.int32)
     places[touched] = np.arange(len(touched))
     sums = backend.full((len(touched), fixed.limbs, len(fixed.scales)), 0, np.int64)
     own, before, after = map(backend.to_device, (weights, places[old], places[new]))
     backend.move_rows(site.block, own, fixed._replace(scales=backend.to_device(fixed.scales)), before, after, sums)
-    return touched, backend.to_host(sums)
+    change = backend.to_host(sums)
+    return touched, change[:, 0], *np.nonzero(change[:, 1:]), change[:, 1:][change[:, 1:] != 0]
 
 
 def distances(site: Site, others: Block, formula: Formula, p: float, dtype: np.dtype) -> np.ndarray:
