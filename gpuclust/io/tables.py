@@ -100,7 +100,8 @@ def _vectors(
 ) -> tuple[pa.Table, np.ndarray]:
     """The table, with any numbers that are text in their plain form, and its vectors."""
     if choice.listed:
-        return table, np.concatenate(list(cells.vector_pieces(table[choice.names[0]], choice.names[0], first, width)))
+        pieces = list(cells.vector_pieces(table[choice.names[0]], choice.names[0], first, width))
+        return table, pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
     texts = {name: table[name] for name in choice.names if cells.is_text(table[name].type)}
     for name, column in cells.with_decimal_points(texts, decimal, mark or ".").items():
         table = table.set_column(table.schema.get_field_index(name), name, column)
