@@ -226,7 +226,7 @@ def test_lloyd(race, report, cupy, toy, d, k):
 def test_streamed(report, cupy, toy):
     """Under a cap that even the codes exceed, beside the same passes' copies alone, and a resident fit."""
     X = generated(*((300, 24) if toy else (1_000_000, 384)))
-    start, cap, passes = random_start(X, 4 if toy else 1024), 60_000 if toy else X.nbytes // 4, 5
+    start, cap, passes = random_start(X, 4 if toy else 1024), 70_000 if toy else X.nbytes // 4, 5
     rows, options = cupy.asarray(X), {"init": start, "max_iter": passes, "tol": 0, "device": "cuda"}
 
     def copies():

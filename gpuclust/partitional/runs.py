@@ -27,6 +27,7 @@ class Runs:
         self._k, self._weights = k, weights
         self._tolerance = tol * mean_variance(rows) if tol else 0.0
         self.search = Search(rows, reach)
+        self._left = rows.budget.left
 
     def each(self, init: str, max_iter: int, seeds: np.ndarray) -> Iterator[Solution]:
         """A run for each seed. On the CPU they go side by side, which also overlaps the parts that take one thread."""
@@ -52,6 +53,7 @@ class Runs:
     ) -> Solution:
         """From these centres, or from "random" or "k-means++" ones; or from the checkpoint's entry of this name."""
         search, k, weights, tolerance = self.search, self._k, self._weights, self._tolerance
+        search.rows.budget.left = self._left  # the last run's state has gone
         state, log = LloydState(search, k, weights), checkpoint or Checkpoint()
 
         def note(stage: str, centres: Callable[[], np.ndarray], count: int | None, surely: bool = False) -> None:

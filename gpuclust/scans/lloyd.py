@@ -1,7 +1,5 @@
 """The state of Lloyd's iteration, which stays on the backend from one step to the next."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from gpuclust.backends.protocol import Array
@@ -14,7 +12,7 @@ class LloydState:
         self.rows = search.rows
         self._backend = search.rows.backend
         self._tracker = search.screen.tracker(k)
-        self._sums = LabelSums(replace(search.rows, budget=search.rows.budget.scratch()), k, weights)
+        self._sums = LabelSums(search.rows, k, weights)
         self._centres: Array = None
         self._labels: Array = None
         self._proposed: Array = None
