@@ -5,6 +5,7 @@ from scipy import linalg
 
 from gpuclust.backends.protocol import SHORT_ROW
 from gpuclust.data.rows import Rows
+from gpuclust.fitting.model import sample_of
 from gpuclust.scans.search import Search
 from gpuclust.scans.sums import label_means
 
@@ -19,14 +20,12 @@ def suitable_m(rows: Rows, weights: np.ndarray) -> float:
 
     λ is the top eigenvalue of the mean outer product of the centred rows at length one. A sample gives it.
     """
-    counted = np.flatnonzero(weights)
-    size = min(len(counted), max(min(_SAMPLE_FLOATS // rows.d, _SAMPLE_ROWS[1]), _SAMPLE_ROWS[0]))
-    sample = np.sort(np.random.default_rng(0).choice(counted, size, replace=False))
+    sample = sample_of(np.flatnonzero(weights), max(min(_SAMPLE_FLOATS // rows.d, _SAMPLE_ROWS[1]), _SAMPLE_ROWS[0]))
     values, shares = rows.take(sample), weights[sample] / weights[sample].sum()
     values -= shares @ values
     squares = np.einsum("ij,ij->i", values, values)
     values *= np.sqrt(shares / np.where(squares > 1e-290, squares, np.inf))[:, None]
-    moments = values.T @ values if rows.d <= size else values @ values.T
+    moments = values.T @ values if rows.d <= len(sample) else values @ values.T
     top = linalg.eigvalsh(moments, subset_by_index=[len(moments) - 1] * 2)[0]
     if rows.d <= SHORT_ROW and top > 0.25:  # the bound is above 2, and in so few columns clusters stand well apart
         return USUAL_M

@@ -41,7 +41,7 @@ def exact_measure(search: Neighbours) -> Callable[[np.ndarray, np.ndarray], np.n
 def nearest_members(search: Neighbours, members: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each row's `count` nearest among some ascending rows, itself included: their positions, and their distances."""
     found, keys = search.quietly().nearest(count, columns=members)
-    found, keys = np.where(found < 0, -1, np.searchsorted(members, found)), keys
+    found = np.where(found < 0, -1, np.searchsorted(members, found))
     # The scan skips the row itself, which goes behind its earlier copies.
     slots = np.column_stack([found[members], np.arange(len(members))])
     gaps = np.column_stack([keys[members], np.zeros(len(members))])

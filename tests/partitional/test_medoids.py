@@ -13,21 +13,11 @@ from gpuclust.backends.cpu import floors
 from gpuclust.partitional.medoids.state import Medoids
 from gpuclust.scans.metric import resolve_metric
 from gpuclust.scans.opening import as_source, open_scans
+from tests.density.textbook import METRICS
 from tests.partitional.textbook import eager_swaps, losses_after_swaps, pam_case
 from tests.reference import blobs, decaying, rng, same_partition
 
 FROM_R = json.loads(Path(__file__).with_name("pam.json").read_text())["medoids"]
-METRICS = [
-    "euclidean",
-    "sqeuclidean",
-    "cosine",
-    "correlation",
-    "manhattan",
-    "chebyshev",
-    "minkowski",
-    "hamming",
-    "jaccard",
-]
 METHODS = ["fasterpam", "pam", "sampled"]
 
 
