@@ -34,6 +34,7 @@ ON_DASK = {
     "cosine": fitted(gc.KMeans(3, metric="cosine", random_state=0), "cluster_centers_"),
     "weighted": weighted,
     "fuzzy": fuzzy,
+    "ecf": fitted(gc.ECFMeans(2, 2, random_state=0), "run_labels_"),
     "dbscan": fitted(gc.DBSCAN(), "core_sample_indices_", "eps_", "components_"),
     "crowded dbscan": fitted(gc.DBSCAN(0.3, min_samples=40, metric="cosine"), "core_sample_indices_"),
     "manhattan dbscan": fitted(gc.DBSCAN(metric="manhattan"), "core_sample_indices_"),
@@ -41,7 +42,6 @@ ON_DASK = {
 }
 STREAMED = ON_DASK | {
     "mini-batch": fitted(gc.MiniBatchKMeans(3, batch_size=30, max_iter=1, random_state=0), "cluster_centers_"),
-    "ecf": fitted(gc.ECFMeans(2, 2, random_state=0), "run_labels_"),
     "bisecting": fitted(gc.DivisiveClustering(4, split="kmeans", random_state=0), "linkage_matrix_"),
     "sampled": fitted(gc.KMedoids(3, method="sampled", sample_size=25, n_samples=2, random_state=0), "medoid_indices_"),
     "indices": lambda X, n, **options: [
