@@ -14,35 +14,42 @@ import numpy as np
 CACHE = Path(os.environ.get("GPUCLUST_DATA", Path.home() / ".cache" / "gpuclust"))
 WORDNET_FILES = Path("/usr/share/wordnet")
 FASHION_FILES = Path("/usr/share/datasets/fashion-mnist")
-MODEL = "Xenova/all-MiniLM-L6-v2"
 
 
-def build_wordnet() -> np.ndarray:
-    """WordNet's 117,659 glosses as unit-length, mean-pooled 384-d embeddings."""
-    import onnxruntime
-    from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
-    from tqdm import tqdm
-
-    glosses = [
+def glosses() -> list[str]:
+    return [
         line.split("|", 1)[1].strip()
         for part in ("noun", "verb", "adj", "adv")
         for line in (WORDNET_FILES / f"data.{part}").read_text().splitlines()
         if not line.startswith(" ")  # the licence header is indented
     ]
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
-    tokens = [encoding.ids for encoding in tokenizer.encode_batch(glosses, padding=None)]
-    model = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"))
 
+
+def embed(texts: list[str], name: str) -> np.ndarray:
+    """Unit-length, mean-pooled 384-d embeddings."""
+    import torch
+    from tqdm import tqdm
+    from transformers import AutoModel, AutoTokenizer
+
+    tokens = AutoTokenizer.from_pretrained(name)(texts, truncation=True, max_length=128)["input_ids"]
+    model = AutoModel.from_pretrained(name).requires_grad_(False)
     lengths = np.array([len(ids) for ids in tokens])
-    X = np.empty((len(glosses), 384), np.float32)
+    X = np.empty((len(texts), 384), np.float32)
     for length in tqdm(np.unique(lengths), desc="embedding"):  # equal lengths need no padding
         rows = np.flatnonzero(lengths == length)
         for batch in np.array_split(rows, -(-len(rows) // 64)):
-            ids = np.array([tokens[i] for i in batch], np.int64)
-            feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-            X[batch] = model.run(None, feed)[0].mean(axis=1)
+            X[batch] = model(torch.tensor([tokens[i] for i in batch])).last_hidden_state.mean(dim=1).numpy()
     return X / np.linalg.norm(X, axis=1, keepdims=True)
+
+
+def build_wordnet() -> np.ndarray:
+    """WordNet's 117,659 glosses, by MiniLM."""
+    return embed(glosses(), "sentence-transformers/all-MiniLM-L6-v2")
+
+
+def build_e5() -> np.ndarray:
+    """Every second gloss, by a model whose vectors share one strong direction."""
+    return embed([f"query: {gloss}" for gloss in glosses()[::2]], "intfloat/e5-small-v2")
 
 
 def build_fashion() -> np.ndarray:
@@ -54,7 +61,7 @@ def build_fashion() -> np.ndarray:
     return pixels.reshape(-1, 784).astype(np.float32) / 255
 
 
-BUILDERS: dict[str, Callable[[], np.ndarray]] = {"fashion": build_fashion, "wordnet": build_wordnet}
+BUILDERS: dict[str, Callable[[], np.ndarray]] = {"fashion": build_fashion, "wordnet": build_wordnet, "e5": build_e5}
 
 
 def cached_path(name: str) -> Path:
