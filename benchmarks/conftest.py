@@ -1,18 +1,20 @@
 """Times gpuclust beside its peers in one run, and prints the ratios as a table."""
 
+import functools
 import pickle
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from benchmarks import datasets
+from benchmarks.timing import best_of
 
 HEADER = ["| Work | gpuclust | Compared with | Result | Target |", "|---|---|---|---|---|"]
 _ROWS = pytest.StashKey[list]()
+generated_rows = functools.lru_cache(maxsize=2)(datasets.embedding_like)
 
 
 def pytest_addoption(parser):
@@ -48,42 +50,27 @@ def real(toy):
 
 @pytest.fixture
 def rows(real, toy):
-    """rows(source, n) gives a title, and n rows of "WordNet", "Fashion", "noise", "2-d" or "5-d"."""
+    """rows(source, n) gives a title and n rows. docs/benchmarks.md lists the sources. One may end in "as float16"."""
 
     def load(source, n):
-        n = min(n, 600) if toy else n
-        if source == "noise":
-            X = np.random.default_rng(0).standard_normal((n, 128), dtype=np.float32)
-        elif source.endswith("-d"):
-            X = datasets.projection_like(n, int(source[:-2]))
+        (name, _, dtype), n = source.partition(" as "), min(n, 600) if toy else n
+        width, generated, noise = name.partition("-d")
+        if noise:
+            X = np.random.default_rng(0).standard_normal((n, int(width)), dtype=np.float32)
+        elif generated:
+            X = (datasets.projection_like if int(width) <= 16 else generated_rows)(n, int(width))
+        elif name == "copies":
+            X = datasets.with_copies(datasets.sample(real("wordnet"), n))
         else:
-            X = datasets.sample(real(source.lower()), n)
-        return f"{source}, {len(X):,} rows", X
+            X = datasets.sample(real(name.lower()), n)
+        return f"{source}, {len(X):,} row{'s' * (n > 1)}", X.astype(dtype or X.dtype, copy=False)
 
     return load
 
 
-@pytest.fixture
-def command_line(tmp_path):
-    """command_line(X, options) gives a function that runs `gpuclust cluster` on the CPU, and returns the labels."""
-
-    def prepare(X, options):
-        np.save(tmp_path / "x.npy", X)
-        command = ["cluster", tmp_path / "x.npy", "-o", tmp_path / "y.npy", "--device", "cpu", *options.split()]
-
-        def run():
-            subprocess.run([sys.executable, "-m", "gpuclust", *command], check=True, capture_output=True)
-            return np.load(tmp_path / "y.npy")
-
-        return run
-
-    return prepare
-
-
 RESIDENT_MEMORY = """
-import pickle, re, sys, numpy as np
-def resident(field):
-    return 1024 * int(re.search(field + r":\\s+(\\d+)", open("/proc/self/status").read())[1])
+import pickle, sys, numpy as np
+from benchmarks.timing import resident
 X, (warm_up, model) = np.load(sys.argv[1]), pickle.load(sys.stdin.buffer)
 warm_up.fit(X[:200])  # loads the libraries and the compiled loops
 before = resident("VmRSS")
@@ -119,47 +106,24 @@ def report(request):
     return add
 
 
-def format_seconds(seconds):
-    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
-
-
-def _rounds(seconds):
-    return 25 if seconds < 0.1 else 3
-
-
 @pytest.fixture
 def race(benchmark, report):
     """race(work, ours, {peer's name: (function, target ratio or None)}) gives our result and the peers'.
 
-    Each side's time is its best run, after one to warm up. A peer that takes over `patience` seconds runs once.
+    A peer that takes over `patience` seconds runs once. A target of 1 holds only for work of 0.1 s or more.
     """
 
-    def timed(function):
-        started = time.perf_counter()
-        result = function()
-        return time.perf_counter() - started, result
-
-    def run(work, ours, peers, patience=5):
-        time.sleep(0.2)  # lets the threads that spin after a BLAS call go to sleep
-        ours()
-        times, latest, results = [], [], {}
-
-        def once():
-            seconds, *latest[:] = timed(ours)
-            times.append(seconds)
-
-        benchmark.pedantic(once, rounds=_rounds(timed(ours)[0]))
-        best, (result,) = min(times), latest
-        for name, (peer, target) in peers.items():
-            seconds, results[name] = timed(peer)
-            if seconds < patience or name.startswith("flashlib"):  # its first run compiles and tunes kernels
-                seconds = min(timed(peer)[0] for _ in range(_rounds(seconds)))
-            ratio = benchmark.extra_info[name] = seconds / best
-            goal = (f"{target:.2g}x", ratio >= target) if target else ()
-            report(work, format_seconds(best), f"{name}, {format_seconds(seconds)}", f"{ratio:.2f}x", *goal)
-            time.sleep(0.2)
+    def run(work, ours, peers, patience=3):
+        own = benchmark.pedantic(best_of, (ours, np.inf))
+        # flashlib's first run compiles and tunes kernels.
+        others = {name: best_of(peer, np.inf if "flashlib" in name else patience) for name, (peer, _) in peers.items()}
+        benchmark.extra_info |= {name: timing.seconds for name, timing in ({"gpuclust": own} | others).items()}
+        for name, other in others.items():
+            ratio, target = other.seconds / own.seconds, peers[name][1]
+            aim = (f"{target:.2g}x", ratio >= target) if target and (target != 1 or own.seconds >= 0.1) else ()
+            report(work, own, f"{name}, {other}", f"{ratio:.2f}x", *aim)
         if not peers:
-            report(work, format_seconds(best), "no peer", "")
-        return result, results
+            report(work, own, "no peer", "")
+        return own.result, {name: other.result for name, other in others.items()}
 
     return run

@@ -112,6 +112,12 @@ def projection_like(n: int, d: int, seed: int = 0) -> np.ndarray:
     return X.astype(np.float32)
 
 
+def with_copies(X: np.ndarray) -> np.ndarray:
+    """As many rows, drawn from a tenth of them by Zipf's law."""
+    odds = 1 / np.arange(1, len(X) // 10 + 1)
+    return X[np.random.default_rng(0).choice(len(odds), len(X), p=odds / odds.sum())]
+
+
 def sample(X: np.ndarray, n: int) -> np.ndarray:
     return X[np.random.default_rng(0).permutation(len(X))[:n]]
 

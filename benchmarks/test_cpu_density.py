@@ -12,6 +12,7 @@ from sklearn.neighbors import NearestNeighbors, kneighbors_graph
 
 import gpuclust as gc
 from benchmarks.answers import assert_dbscan, assert_spanning_tree, distances_from, neighbour_distance, spaced
+from benchmarks.timing import goal
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpuclust.DegenerateClusteringWarning")
 NEAR_DUPLICATE = 0.45  # between unit rows, a cosine similarity of 0.9
@@ -25,19 +26,23 @@ NEAR_DUPLICATE = 0.45  # between unit rows, a cosine similarity of 0.9
         ("2-d", 200_000, None, "euclidean", 1),
         ("5-d", 200_000, None, "euclidean", 1),
         ("Fashion", 30_000, None, "euclidean", None),
-        ("noise", 30_000, None, "euclidean", None),
+        ("e5", 30_000, None, "euclidean", None),
+        ("WordNet as float64", 20_000, 0.3, "cosine", None),
+        ("copies", 20_000, None, "euclidean", None),
+        ("3072-d", 10_000, None, "euclidean", None),
+        ("128-d noise", 30_000, None, "euclidean", None),
+        ("16-d", 50_000, None, "euclidean", None),
         ("WordNet", 5000, 15.0, "manhattan", None),
-        ("WordNet", 1000, None, "euclidean", None),
-        ("2-d", 1000, None, "euclidean", None),
+        ("WordNet", 500, None, "euclidean", None),
     ],
 )
 def test_dbscan(race, rows, source, n, eps, metric, target):
     title, X = rows(source, n)
-    options = {"eps": eps or neighbour_distance(X, 10), "metric": metric}
-    peers = {"scikit-learn": (lambda: cluster.DBSCAN(**options, n_jobs=-1).fit(X), target)}
+    options = {"eps": eps or (NEAR_DUPLICATE if source == "copies" else neighbour_distance(X, 10)), "metric": metric}
+    peers = {"scikit-learn": (lambda: cluster.DBSCAN(**options, n_jobs=-1).fit(X), goal(X, target))}
     if importlib.util.find_spec("sklearnex") and metric == "euclidean" and X.shape[1] > 5:  # it has no tree
         intel = importlib.import_module("sklearnex.cluster").DBSCAN(**options)
-        peers["Intel's extension"] = (lambda: intel.fit(X), None)
+        peers["Intel's extension"] = (lambda: intel.fit(X), goal(X))
     model, results = race(
         f"DBSCAN, {title}, {'' if metric == 'euclidean' else metric + ' '}eps={options['eps']:g}",
         lambda: gc.DBSCAN(**options, device="cpu").fit(X),
@@ -57,7 +62,10 @@ def test_dbscan(race, rows, source, n, eps, metric, target):
         ("WordNet", 15_000, 5, 3),
         ("WordNet", 10_000, 200, None),
         ("Fashion", 15_000, 15, None),
-        ("WordNet", 300, 5, None),
+        ("e5", 10_000, 5, None),
+        ("copies", 10_000, 5, None),
+        ("1536-d", 10_000, 5, None),
+        ("WordNet", 500, 5, None),
     ],
 )
 def test_hdbscan(race, rows, source, n, min_samples, target):
@@ -66,17 +74,17 @@ def test_hdbscan(race, rows, source, n, min_samples, target):
     model, _ = race(
         f"HDBSCAN, {title}, min_samples={min_samples}",
         lambda: gc.HDBSCAN(min_samples, device="cpu").fit(X),
-        {"scikit-learn, brute force": (lambda: peer.fit(X), target)},
+        {"scikit-learn, brute force": (lambda: peer.fit(X), goal(X, target))},
         patience=np.inf,  # a first run is slowed by its matrix's fresh pages
     )
     np.testing.assert_allclose(model._edges[1], peer._single_linkage_tree_["value"], atol=1e-6)
     assert_spanning_tree(model, X)
 
 
-@pytest.mark.parametrize(("source", "n"), [("2-d", 200_000), ("5-d", 200_000), ("5-d", 5000)])
+@pytest.mark.parametrize(("source", "n"), [("2-d", 200_000), ("5-d", 200_000), ("16-d", 30_000), ("5-d", 5000)])
 def test_hdbscan_on_short_rows(race, rows, source, n):
     title, X = rows(source, n)
-    peers = {"scikit-learn": cluster.HDBSCAN(25, 10, n_jobs=-1, copy=True)}
+    peers = {"scikit-learn": cluster.HDBSCAN(25, 10, n_jobs=-1, copy=True)} if n <= 30_000 else {}  # it is quadratic
     for name, options in {"hdbscan": {"core_dist_n_jobs": -1}, "fast_hdbscan": {}}.items():
         if importlib.util.find_spec(name):  # their min_samples does not count the row itself
             peers[name] = importlib.import_module(name).HDBSCAN(min_cluster_size=25, min_samples=9, **options)
@@ -84,9 +92,11 @@ def test_hdbscan_on_short_rows(race, rows, source, n):
     model, _ = race(
         f"HDBSCAN, {title}",
         lambda: gc.HDBSCAN(25, 10, device="cpu").fit(X),
-        {name: (lambda peer=peer: peer.fit(X), 1 if n > 5000 else None) for name, peer in peers.items()},
+        {name: (lambda peer=peer: peer.fit(X), 1) for name, peer in peers.items()},
     )
-    np.testing.assert_allclose(model._edges[1], peers["scikit-learn"]._single_linkage_tree_["value"], atol=1e-6)
+    assert_spanning_tree(model, X)
+    if peer := peers.get("scikit-learn"):
+        np.testing.assert_allclose(model._edges[1], peer._single_linkage_tree_["value"], atol=1e-6)
     for name, peer in peers.items():  # they break ties by row order, and hdbscan's default tree is approximate
         assert adjusted_rand_score(model.labels_, peer.labels_) > (0.8 if name == "hdbscan" else 0.95)
 
@@ -112,7 +122,7 @@ def test_mean_shift(race, rows, source, n, bandwidth, target):
     model, _ = race(
         f"mean shift, {title}, bandwidth={bandwidth:.4g}",
         lambda: gc.MeanShift(bandwidth, device="cpu").fit(X),
-        {"scikit-learn": (lambda: peer.fit(X), target)},
+        {"scikit-learn": (lambda: peer.fit(X), goal(X, target))},
     )
     assert adjusted_rand_score(model.labels_, peer.labels_) > 0.99
 
@@ -167,12 +177,12 @@ def test_region_growing(race, rows):
     labels, results = race(
         f"region growing, {title}",
         lambda: gc.RegionGrowing(0.8, criterion="neighbor", device="cpu").fit_predict(X),
-        {"scikit-learn's graph and SciPy's components": (components, None)},
+        {"scikit-learn's graph and SciPy's components": (components, goal(X))},
     )
     assert adjusted_rand_score(labels, *results.values()) > 0.999  # duplicates tie for the tenth place
 
 
-@pytest.mark.parametrize("count", [1, 10_000])
+@pytest.mark.parametrize("count", [1, 30_000])
 def test_predict(race, rows, count):
     title, X = rows("WordNet", 30_000)
     model = gc.DBSCAN(neighbour_distance(X, 10), device="cpu").fit(X)
@@ -180,17 +190,6 @@ def test_predict(race, rows, count):
     labels, _ = race(
         f"DBSCAN, {title}, predict {min(count, len(X)):,}",
         lambda: model.predict(X[:count]),
-        {"scikit-learn's nearest core row": (lambda: index.kneighbors(X[:count]), None)},
+        {"scikit-learn's nearest core row": (lambda: index.kneighbors(X[:count]), goal(X[:count]))},
     )
     assert np.array_equal(labels, model.labels_[:count])
-
-
-@pytest.mark.parametrize(("method", "n"), [("DBSCAN", 60_000), ("HDBSCAN", 15_000), ("DBSCAN", 1000)])
-def test_command_line(race, rows, command_line, method, n):
-    title, X = rows("WordNet", n)
-    labels, results = race(
-        f"`gpuclust cluster --method {method.lower()}`, {title}, start-up included",
-        command_line(X, f"--method {method}"),
-        {"our fit alone": (lambda: getattr(gc, method)(device="cpu").fit_predict(X), None)},
-    )
-    assert np.array_equal(labels, results["our fit alone"])

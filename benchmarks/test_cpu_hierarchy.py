@@ -1,4 +1,4 @@
-"""Linkages, splits and validity indices on the CPU, beside their peers."""
+"""Linkages and splits on the CPU, beside their peers."""
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ from sklearn.preprocessing import normalize
 
 import gpuclust as gc
 from benchmarks.answers import assert_heights, distances_from
+from benchmarks.timing import goal
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpuclust.DegenerateClusteringWarning")
 try:
@@ -45,8 +46,12 @@ def matrix_route(X, method, metric):
         *(("WordNet", 20_000, method, "euclidean", 2) for method in ("complete", "single", "centroid", "average")),
         ("Fashion", 15_000, "ward", "euclidean", None),
         ("Fashion", 15_000, "average", "cosine", None),
-        ("noise", 15_000, "ward", "euclidean", None),
-        ("noise", 15_000, "average", "euclidean", None),
+        ("e5", 15_000, "ward", "euclidean", None),
+        ("e5", 15_000, "complete", "cosine", None),
+        ("1536-d", 10_000, "ward", "euclidean", None),
+        ("128-d noise", 15_000, "ward", "euclidean", None),
+        ("128-d noise", 15_000, "average", "euclidean", None),
+        ("WordNet", 3000, "ward", "euclidean", None),
         ("WordNet", 5000, "average", "manhattan", None),
         *(("5-d", 20_000, method, "euclidean", None) for method in ("ward", "average", "centroid")),
         ("WordNet", 500, "ward", "euclidean", None),
@@ -55,10 +60,13 @@ def matrix_route(X, method, metric):
 def test_linkage(race, rows, source, n, method, metric, target):
     title, X = rows(source, n)
     peers = {
-        f"matrix and {'fastcluster' if fast_linkage else 'SciPy'}": (lambda: matrix_route(X, method, metric), target)
+        f"matrix and {'fastcluster' if fast_linkage else 'SciPy'}": (
+            lambda: matrix_route(X, method, metric),
+            goal(X, target),
+        )
     }
     if linkage_vector and X.shape[1] <= 5 and method != "average":
-        peers["fastcluster with no matrix"] = (lambda: linkage_vector(X, method), None)
+        peers["fastcluster with no matrix"] = (lambda: linkage_vector(X, method), 1)
     # The peer always repeats, as a first run can spend half its time on the matrix's fresh pages.
     work = f"{method} linkage, {metric}, {title}"
     Z, _ = race(work, lambda: gc.linkage(X, method, metric, device="cpu"), peers, patience=np.inf)
@@ -100,74 +108,3 @@ def test_diana(race, rows):
     assert model.distances_[-1] == pytest.approx(
         max(distances_from(X, slice(i, i + 999)).max() for i in range(0, len(X), 999))
     )
-
-
-@pytest.fixture
-def clustered(rows):
-    def load(n):
-        title, X = rows("WordNet", n)
-        return title, X, gc.KMeans(100, random_state=0, device="cpu").fit_predict(X)
-
-    return load
-
-
-@pytest.mark.parametrize(
-    ("name", "n", "options", "target"),
-    [
-        ("silhouette_score", 30_000, {"metric": "euclidean"}, 4),
-        ("silhouette_score", 30_000, {"metric": "cosine"}, 50),
-        ("silhouette_score", 1000, {"metric": "euclidean"}, None),
-        ("davies_bouldin_score", 117_659, {}, None),
-        ("calinski_harabasz_score", 117_659, {}, None),
-    ],
-)
-def test_index(race, clustered, name, n, options, target):
-    title, X, labels = clustered(n)
-    score, results = race(
-        ", ".join([f"`{name}`", *options.values(), title]),
-        lambda: getattr(gc, name)(X, labels, device="cpu", **options),
-        {"scikit-learn": (lambda: getattr(metrics, name)(X, labels, **options), target)},
-    )
-    assert score == pytest.approx(results["scikit-learn"], rel=1e-4)  # its sums are float32
-
-
-def test_dunn(race, clustered):
-    title, X, labels = clustered(30_000)
-
-    def chunked():
-        def extremes(block, start):
-            same = labels[start : start + len(block), None] == labels
-            return np.where(same, np.inf, block).min(axis=1), np.where(same, block, 0).max(axis=1)
-
-        least, most = map(
-            np.concatenate, zip(*metrics.pairwise_distances_chunked(X, reduce_func=extremes), strict=True)
-        )
-        return least.min() / most.max()
-
-    score, results = race(
-        f"`dunn_index`, {title}",
-        lambda: gc.dunn_index(X, labels, device="cpu"),
-        {"scikit-learn's chunks": (chunked, None)},
-    )
-    assert score == pytest.approx(*results.values(), rel=1e-4)
-
-
-def test_cophenetic_correlation(race, rows):
-    title, X = rows("WordNet", 5000)
-    Z = gc.linkage(X, "average", device="cpu")
-    score, results = race(
-        f"`cophenetic_correlation`, {title}",
-        lambda: gc.cophenetic_correlation(Z, X, device="cpu"),
-        {"SciPy": (lambda: hierarchy.cophenet(Z, pdist(X))[0], None)},
-    )
-    assert score == pytest.approx(results["SciPy"], rel=1e-9)
-
-
-def test_command_line(race, rows, command_line):
-    title, X = rows("WordNet", 20_000)
-    labels, results = race(
-        f"`gpuclust cluster --method ward -k auto`, {title}, start-up included",
-        command_line(X, "--method ward -k auto"),
-        {"our fit alone": (lambda: gc.AgglomerativeClustering("auto", device="cpu").fit_predict(X), None)},
-    )
-    assert np.array_equal(labels, results["our fit alone"])

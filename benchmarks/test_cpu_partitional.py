@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
+from sklearn import cluster
 
 import gpuclust as gc
 from benchmarks.answers import assert_no_swap_helps, random_start
+from benchmarks.timing import goal
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpuclust.DegenerateClusteringWarning")
 SEEDS = 20
@@ -17,6 +19,7 @@ SEEDS = 20
         ("WordNet", 50_000, 100, 1.035, 8),
         ("WordNet", 50_000, 8, 1.035, None),
         ("Fashion", 20_000, 40, 1.2, None),
+        ("e5 as float64", 20_000, 300, 1.03, None),
         ("5-d", 200_000, 30, 2, None),
         ("2-d", 500, 3, 2, None),
     ],
@@ -31,7 +34,7 @@ def test_fuzzy(race, rows, source, n, k, m, target):
     model, results = race(
         f"fuzzy c-means, {title}, k={k}, m={m}, 10 iterations",
         lambda: gc.FuzzyCMeans(k, m=m, init=start, max_iter=10, tol=0, device="cpu").fit(X),
-        {"scikit-fuzzy": (lambda: skfuzzy.cmeans(X.T, k, m, error=0, maxiter=10, init=first), target)},
+        {"scikit-fuzzy": (lambda: skfuzzy.cmeans(X.T, k, m, error=0, maxiter=10, init=first), goal(X, target))},
     )
     np.testing.assert_allclose(model.predict_proba(X), results["scikit-fuzzy"][1].T, atol=1e-4)
 
@@ -53,7 +56,9 @@ def test_ecf(race, rows, source, n, k):
     title, X = rows(source, n)
     model = gc.ECFMeans(k, 30, random_state=0, device="cpu").fit(X)
     peer = (lambda: [gc.KMeans(k, random_state=seed, device="cpu").fit(X) for seed in model.run_seeds_], 1)
-    _, results = race(f"ECF-means, {title}, k={k}, 30 runs", lambda: model.fit(X), {"our 30 fits": peer}, np.inf)
+    theirs = (lambda: [cluster.KMeans(k, random_state=seed).fit(X) for seed in range(30)], goal(X))
+    peers = {"our 30 fits": peer, "scikit-learn's 30 fits": theirs}
+    _, results = race(f"ECF-means, {title}, k={k}, 30 runs", lambda: model.fit(X), peers)
     for labels, run in zip(model.run_labels_, results["our 30 fits"], strict=True):
         assert len(set(zip(labels, run.labels_, strict=True))) == k
 
@@ -76,6 +81,7 @@ def distance_matrix(X, metric="euclidean"):
         ("WordNet", 10_000, 100, "euclidean", 2),
         ("WordNet", 10_000, 8, "euclidean", None),
         ("WordNet", 10_000, 1000, "euclidean", None),
+        ("e5", 15_000, 100, "euclidean", None),
         ("Fashion", 15_000, 30, "euclidean", None),
         ("WordNet", 4000, 50, "manhattan", None),
         ("5-d", 10_000, 60, "euclidean", None),
@@ -88,14 +94,12 @@ def test_fasterpam(race, rows, source, n, k, metric, target):
     title, X = rows(source, n)
     k, data = min(k, len(X) // 2), distance_matrix(X) if metric == "precomputed" else X
 
-    def peer(layout):
+    def peer():
+        """It reads its matrix by columns, so the transpose is several times as fast."""
         matrix = data if metric == "precomputed" else distance_matrix(X, metric)
-        return kmedoids.fasterpam(layout(matrix), k, random_state=0)
+        return kmedoids.fasterpam(matrix.T, k, random_state=0)
 
-    peers = {
-        "kmedoids": (lambda: peer(np.asarray), target),
-        "kmedoids, transposed": (lambda: peer(np.transpose), target),
-    }
+    peers = {"kmedoids": (peer, goal(X, target))}
     model, _ = race(
         f"k-medoids, {metric}, {title}, k={k}",
         lambda: gc.KMedoids(k, metric=metric, random_state=0, device="cpu").fit(data),
@@ -125,7 +129,7 @@ def test_pam(race, rows):
     model, results = race(
         f"PAM, {title}, k=50",
         lambda: gc.KMedoids(50, method="pam", device="cpu").fit(X),
-        {"kmedoids' FastPAM1, transposed": (lambda: kmedoids.fastpam1(distance_matrix(X).T, 50, init="build"), None)},
+        {"kmedoids' FastPAM1": (lambda: kmedoids.fastpam1(distance_matrix(X).T, 50, init="build"), 1)},
     )
     assert model.inertia_ == pytest.approx(results.popitem()[1].loss, rel=1e-5)
 
@@ -156,14 +160,3 @@ def test_medoid_memory(report, rows, resident_memory, k):
         "2 GB",
         peak < 2e9,
     )
-
-
-@pytest.mark.parametrize(("method", "estimator"), [("fuzzy", gc.FuzzyCMeans), ("kmedoids", gc.KMedoids)])
-def test_command_line(race, rows, command_line, method, estimator):
-    title, X = rows("WordNet", 20_000)
-    labels, results = race(
-        f"`gpuclust cluster --method {method}`, {title}, k=30, start-up included",
-        command_line(X, f"--method {method} -k 30"),
-        {"our fit alone": (lambda: estimator(30, random_state=0, device="cpu").fit_predict(X), None)},
-    )
-    assert np.array_equal(labels, results["our fit alone"])

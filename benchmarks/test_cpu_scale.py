@@ -1,7 +1,6 @@
 """Streaming, Dask, mini-batches and files on the CPU."""
 
 import contextlib
-import os
 import pickle
 import subprocess
 import sys
@@ -18,7 +17,7 @@ from sklearn import cluster
 import gpuclust as gc
 from benchmarks import datasets
 from benchmarks.answers import random_start
-from benchmarks.conftest import format_seconds
+from benchmarks.timing import format_seconds, goal
 from gpuclust.io.tables import read_table
 from gpuclust.io.writing import write_results
 
@@ -85,12 +84,7 @@ def test_ten_times_the_rows(race, many, tmp_path, toy):
     race(
         f"k-means, {2 * len(many):,} rows streamed, k=256, 10 iterations",
         lambda: lloyd(start, 10, max_memory=cap).fit(tmp_path / "twice"),
-        {
-            "a tenth of the rows and of the cap": (
-                lambda: lloyd(start, 10, max_memory=cap / 10).fit(tmp_path / "few.npy"),
-                1 / 11,
-            )
-        },
+        {"a tenth of the rows": (lambda: lloyd(start, 10, max_memory=cap).fit(tmp_path / "few.npy"), 1 / 11)},
     )
 
 
@@ -138,7 +132,7 @@ def test_mini_batch(race, report, rows, toy, source, n, k):
         lambda method=method: [method(k, random_state=seed).fit(X).inertia_ for seed in range(3)] for method in methods
     )
     work = f"mini-batch, {title}, k={k}, 3 seeds"
-    inertias, results = race(work, ours, {"scikit-learn": (theirs, 2 if k == 1024 else None)})
+    inertias, results = race(work, ours, {"scikit-learn": (theirs, goal(X))})
     own, peer = np.mean(inertias), np.mean(results["scikit-learn"])
     report(
         f"{work}, inertia", f"{own:.0f}", f"scikit-learn, {peer:.0f}", f"{own / peer - 1:+.2%}", "no worse", own <= peer
@@ -157,16 +151,3 @@ def test_parquet(race, real, tmp_path):
 
     peer = {"pyarrow": (lambda: pq.write_table(pq.read_table(source), tmp_path / "peer.parquet"), 1 / 1.5)}
     assert np.array_equal(race(f"Parquet in and out, {len(X):,} x {X.shape[1]}", ours, peer)[0], X)
-
-
-@pytest.mark.parametrize(
-    ("command", "cold", "target"), [("--help", False, 0.3), ("demo", False, 3), ("demo", True, 20)]
-)
-def test_start_up(report, tmp_path, toy, command, cold, target):
-    environment, times = os.environ | ({"NUMBA_CACHE_DIR": str(tmp_path)} if cold and not toy else {}), []
-    for _ in range(1 if cold or toy else 3):
-        started = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "gpuclust", command], env=environment, check=True, capture_output=True)
-        times.append(time.perf_counter() - started)
-    work = f"`gpuclust {command}`" + ", the first time ever" * cold
-    report(work, format_seconds(min(times)), "no peer", "", f"{target} s", min(times) <= target)

@@ -42,7 +42,15 @@ def test_no_gpu_is_not_a_pass(monkeypatch):
 
 
 def test_the_cpu_benchmarks_run_at_toy_size(pytestconfig):
-    cases = ["lloyd", "default_fit", "pairwise", "dbscan and 60000", "hdbscan and 300", "qt", "linkage and 20000"]
+    cases = [
+        "lloyd and 1024",
+        "default_fit and 1024",
+        "pairwise and 2000",
+        "dbscan and 60000",
+        "hdbscan and 500",
+        "qt",
+        "linkage and 20000",
+    ]
     chosen = " or ".join(
         f"({case})" for case in [*cases, "bisecting", "fuzzy and 50000", "fasterpam and 500", "parquet"]
     )
@@ -55,5 +63,5 @@ def test_the_cpu_benchmarks_run_at_toy_size(pytestconfig):
     ]
     done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
-    assert "| WordNet, k=32, 20 iterations |" in done.stdout
+    assert "| k-means, WordNet, 600 rows, k=32, 20 iterations |" in done.stdout
     assert "| DBSCAN, WordNet, 600 rows, eps=0.45 |" in done.stdout

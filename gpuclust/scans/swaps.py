@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from gpuclust.backends.cpu.distances import exact_tile
-from gpuclust.backends.cpu.floors import ListedFloors, Scores, keeps_factors
+from gpuclust.backends.cpu.floors import ListedFloors, Scores
 from gpuclust.backends.protocol import Block
 from gpuclust.backends.swaps import Floors
 from gpuclust.scans.distances import FORMULAS, suits_float32
@@ -21,8 +21,6 @@ def floors_of(search: Neighbours) -> Floors:
         calls = metric.function is not None
         scores = Scores(exact_measure(search), cost=1.0 if calls else 0.3, mirrored=calls)
         return ListedFloors(scores, search.n, workers, 1 if calls else workers.count)
-    if rows.backend.name == "cpu" and keeps_factors(rows.block):
-        rows.budget.claim(4 * rows.n * (rows.d + 2), "a float32 copy of the rows", "use method='sampled'")
     precision = np.dtype(np.float32 if suits_float32(rows, metric.p) and rows.block.values.dtype != float else float)
     return rows.backend.floors(rows.block, frame_for(rows, 0.0), FORMULAS[metric.name], metric.p, precision)
 

@@ -137,7 +137,8 @@ class CpuBackend:
             return distance_tile(self.take(block, a), self.take(block, b), formula, p, np.dtype(np.float64))
 
         by_product = formula <= Formula.HALF_SQEUCLIDEAN and block.values.shape[1] > SHORT_ROW
-        scores = product_scores(block, frame, formula) if by_product else Scores(tile, cost=0.2)
+        scanner = Scanner(block, frame, lambda: 0, self.workers)
+        scores = product_scores(scanner, formula) if by_product else Scores(tile, cost=0.2)
         return ListedFloors(scores, len(block.values), self.workers, self.workers.count)
 
     def weighted_sums(

@@ -9,23 +9,20 @@ are framed in float32. Summing d squares in any order costs (d + 2)u of |y - c|^
 |y - c| is within `blur` of D.
 
 **The product.** Let p and q be the first h coordinates of y and c in an orthonormal basis, and s and
-t the lengths of the rest. Then y.c <= p.q + st, so
+t the lengths of the rest. Then y.c <= p.q + st. With h = d no basis is used, and s = t = 0.
 
-    |y - c|^2 >= |y|^2 + [p, s, 1] . [-2q, -2t, |c|^2].
+**Codes.** p and q may be rounded to int16 or int8, times a step of their own, which gives p' and q' with errors
+of length e and f. As in kernels/bound.cuh, |p.q - p'.q'| <= e|c| + (|y| + e)f = E, and p'.q' is exact. So
 
-The dot product is the pair's *score*, and one matrix product gives a tile of them. With h = d no
-basis is used, and s = t = 0. Otherwise each coordinate of p is a float32 dot product, so p is off by
-at most e|y| with e = sqrt(h)(d + 2)u. That costs 3e(|y|^2 + |c|^2) at most in 2p.q, and 3e|y|^2 in
-s^2 = |y|^2 - |p|^2. The sums in the norms and the score cost under (4d + 32)u of the same. `slack`
-is the total: squared norms are shrunk by it, and s^2 and t^2 are widened by it.
+    |y - c|^2 >= |y|^2 + (|c|^2 - 2p'.q' - 2E - 2st).
 
-**Stages.** The stored coordinates are cut into stages of STAGE_WIDTH. Each stage adds its own part of
--2p.q, takes the -2st before it back out, and puts the -2st after it in. The product covers the first
-stages, and the pairs that survive go on through the others one at a time. `slack` is always that
-of all the stored stages, and grows with the rounding of their extra terms.
+The bracket is the pair's *score*. With h = d, the truth is at most 4E above it.
 
-**Storage.** A row's stages are kept as int16, in steps of (1 + slack)|y| / 32767. That moves [p, s] by at most
-2**-16 (1 + slack) sqrt(h + 1)|y|, and so a score by under 512 sqrt(h + 1)u of |y|^2 + |c|^2, if anything is pruned.
+**Slack.** In a basis, each coordinate of p is a float32 dot product, so p is off by at most r|y| with
+r = sqrt(h)(d + 2)u. That costs 3r(|y|^2 + |c|^2) at most in 2p.q, and 3r|y|^2 in s^2 = |y|^2 - |p|^2. The sums in
+the norms, and in a float32 product or else in e and f, cost under 4du of the same: zero is a code, so e <= |y|.
+The score's own roundings, and squared errors that underflow, cost under (d + 96)u. `slack` is the total: squared
+norms are shrunk by it, and the lengths and s^2 and t^2 are widened by it.
 """
 
 import math
@@ -40,8 +37,6 @@ from gpuclust.backends.protocol import Frame, Kind
 
 U = 2.0**-24
 FLUSH = 2.0**-40  # smaller coordinates become zero, because subnormal products are very slow
-STAGE_FLOATS = 32  # two cache lines
-STAGE_WIDTH = STAGE_FLOATS - 2  # coordinates; the other two floats are the lengths of the rest, after and before
 
 
 class Lens(NamedTuple):
@@ -60,9 +55,7 @@ def lens_for(frame: Frame, kind: Kind) -> Lens:
 
 
 def slack(d: int, width: int) -> float:
-    rotation = 3 * math.sqrt(width) * (d + 2) + 512 * math.sqrt(width + 1)
-    stages = 2 * (width // STAGE_WIDTH + 1) ** 2 * STAGE_FLOATS
-    return ((rotation + stages if width < d else 0) + 4 * d + 32) * U
+    return (3 * math.sqrt(width) * (d + 2) * (width < d) + 5 * d + 96) * U
 
 
 @helper
@@ -106,7 +99,7 @@ def distance_floor(score: float, square: float, lens: Lens, slack: float) -> flo
 
 @helper
 def distance_ceiling(score: float, square: float, centre_square: float, lens: Lens, slack: float) -> float:
-    """The greatest distance that a centre with this score can have, in a plain product."""
+    """The greatest distance that a centre with this score can have, with all the coordinates and 4E added."""
     distance = np.sqrt(greater(score + square * (1 + slack) + 3 * slack * centre_square, 0.0))
     return distance + blur(distance, square, lens)
 

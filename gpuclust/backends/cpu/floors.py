@@ -8,16 +8,19 @@ import numpy as np
 
 from gpuclust.backends.cpu import bounds
 from gpuclust.backends.cpu.jit import greater, helper, kernel, lesser
-from gpuclust.backends.cpu.rows import raw_rows, take
-from gpuclust.backends.cpu.simd import MARK_WIDTH, lowest_bit, mark_at_most
+from gpuclust.backends.cpu.rows import take
+from gpuclust.backends.cpu.scanner import Scanner
+from gpuclust.backends.cpu.simd import GROUP, lowest_bit, mark_at_most
 from gpuclust.backends.cpu.threads import Workers
-from gpuclust.backends.protocol import Block, Formula, Frame, Kind
+from gpuclust.backends.cpu.tiles import Columns, Source, Tile, score_tile
+from gpuclust.backends.protocol import Formula
 from gpuclust.backends.swaps import Standing
 
 _SIDE, _LEAST_SIDE = 1024, 8
 _BATCH_PAIRS = 1 << 25
 _MOST_KEPT = 1 << 30  # bytes
 _KEPT_BYTES, _WORKING_BYTES = 10, 64  # for each pair that is listed, and for each of a batch that is being made
+_GIVE = 2.0**-15
 _SHRINK = 1 - 1e-6  # covers the roundings to float32
 
 
@@ -32,38 +35,37 @@ class Scores(NamedTuple):
     dtype: type = np.float64
 
 
-def keeps_factors(block: Block) -> bool:
-    """Narrower rows are never widened whole."""
-    return block.values.itemsize >= 4
+def product_scores(scanner: Scanner, formula: Formula) -> Scores:
+    """The Euclidean family, by the screen's product with the row's squared length added.
 
-
-def product_scores(block: Block, frame: Frame, formula: Formula) -> Scores:
-    """The Euclidean family, by the plain product of `bounds` with both squared lengths inside it."""
-    (n, d), lens = block.values.shape, bounds.lens_for(frame, Kind.FLOAT64)
-
-    def factors_of(rows: np.ndarray) -> np.ndarray:
-        out = np.ones((len(rows), d + 2), np.float32)
-        for start in range(0, len(rows), 256):
-            some = rows[start : start + 256]
-            values, framed = np.empty((len(some), d)), np.empty((len(some), d), np.float32)
-            squares, part = np.empty(len(some), np.float32), out[start : start + 256]
-            take(raw_rows(block), some, values)
-            bounds.frame_points(values, lens, framed, squares)
-            # The second term pays for the flushed coordinates, with the slack's spare u's.
-            part[:, :d], part[:, d] = framed, squares * (1 - bounds.slack(d, d)) - d * 2.0**-50
-        return out
-
-    factors = factors_of(np.arange(n)).__getitem__ if keeps_factors(block) else factors_of
+    With c the distance in the frame, and g and r for the parts of `bounds.blur` without and with c, the true one
+    squared is at least (1 - 2r) c^2 - 2gc, and so at least (1 - 2r - _GIVE) c^2 - g^2 / _GIVE.
+    """
+    source, d = scanner.source, scanner.d
 
     def tile(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        left = factors(a)
-        left[:, :d] *= -2
-        left[:, d:] = left[:, d:][:, ::-1]
-        return left @ factors(b).T
+        columns = scanner.columns(len(b), scanner.precise_plan(len(b), len(a)))
+        take(source.rows, b, columns.points)
+        scanner.fill(columns, columns.points)
+        out = np.empty((len(a), len(b)), np.float32)
+        _squared_floors(source, a, columns, scanner.tile(columns), out)
+        return out
 
-    root = formula == Formula.EUCLIDEAN
-    scale = 1 / frame.zoom if root else (0.5 if formula == Formula.HALF_SQEUCLIDEAN else 1) / frame.zoom**2
-    return Scores(tile, 0.03, True, root, scale, np.float32)
+    root, zoom, kept = formula == Formula.EUCLIDEAN, source.lens.zoom, 1 - 2 * (d + 8) * bounds.U - _GIVE
+    scale = kept**0.5 / zoom if root else (0.5 if formula == Formula.HALF_SQEUCLIDEAN else 1) * kept / zoom**2
+    return Scores(tile, 0.02, True, root, scale, np.float32)
+
+
+@kernel
+def _squared_floors(source: Source, rows: np.ndarray, columns: Columns, tile: Tile, out: np.ndarray) -> None:
+    for top in range(0, len(rows), len(tile.scores)):
+        members = rows[top : top + len(tile.scores)]
+        score_tile(source, members, columns, out.shape[1], tile)
+        for t, i in enumerate(members):
+            square, scores, line = source.squares[i], tile.scores[t], out[top + t]
+            own = np.float32(square * (1 - columns.slack) - 2 * bounds.blur(0.0, square, source.lens) ** 2 / _GIVE)
+            for c in range(len(line)):
+                line[c] = scores[c] + own
 
 
 class _Pairs(NamedTuple):
@@ -155,7 +157,7 @@ class ListedFloors:
             scratch.size, scratch.pairs = size, [_Pairs(*(np.empty(size, kind) for kind in kinds)) for _ in "ab"]
         down = _Side(a, self._limits[a] if both_ways else np.full(len(a), -np.inf, scores.dtype), scratch.pairs[1])
         across = _Side(b, self._limits[b], scratch.pairs[0])
-        excess, marks = np.full(len(b) + MARK_WIDTH, np.inf, np.float32), np.empty(len(b) // 64 + 1, np.uint64)
+        excess, marks = np.full(len(b) + GROUP, np.inf, np.float32), np.empty(len(b) // 64 + 1, np.uint64)
         gain = _SHRINK * min(scores.scale / self._unit, 1e290)
         counts = _list_pairs(scores.tile(a, b), down, across, scores.root, gain, excess[: len(b)], marks)
         return [

@@ -12,8 +12,8 @@ from gpuclust.backends.cpu.tiles import Columns, Source, Tile, list_survivors, s
 def gains(
     scanner: Scanner, candidates: np.ndarray, closest: np.ndarray, worth: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    width = scanner.choose_width(candidates, lambda probe, _: closest[probe] * scanner.source.lens.zoom**2)
-    columns = scanner.columns(len(candidates), width)
+    plan = scanner.plan(candidates, lambda probe, _: closest[probe] * scanner.source.lens.zoom**2)
+    columns = scanner.columns(len(candidates), plan)
     scanner.fill(columns, candidates)
     lowered = closest.copy()
 
@@ -42,7 +42,7 @@ def _add_gains(
         for t, i in enumerate(members):
             before = closest[i]
             limit = score_limit(np.sqrt(before) * lens.zoom, source.squares[i], lens, columns.slack)
-            found = list_survivors(tile, t, columns, count, limit)[0]
+            found = list_survivors(tile, t, count, limit)[0]
             if found:
                 read_row(source.rows, i, tile.value)
             for candidate in tile.survivors[:found]:

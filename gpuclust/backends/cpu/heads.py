@@ -1,21 +1,8 @@
-"""The rows' leading principal coordinates, and how many of them a scan should use.
-
-Nothing here affects an answer: any orthonormal basis and any width give a valid bound.
-"""
-
-from collections.abc import Callable
+"""The rows' leading principal axes. Nothing here affects an answer: any orthonormal basis gives a valid bound."""
 
 import numpy as np
 
-from gpuclust.backends.cpu.bounds import STAGE_FLOATS, STAGE_WIDTH, slack
-
-WIDTHS = tuple(range(STAGE_WIDTH, 400, STAGE_WIDTH))
-PROBE_ROWS = 128
-
-# In multiply-adds at BLAS speed, fitted on WordNet and Fashion-MNIST.
-_STAGE_COST = 200  # taking one surviving pair through a later stage
-_RECHECK_COST = 5  # one coordinate of a direct difference
-_RECHECK_OVERHEAD = 500
+WIDTHS = (32, 64, 96, 128, 160, 192, 256, 384)
 
 
 def spread(n: int, count: int) -> np.ndarray:
@@ -24,21 +11,17 @@ def spread(n: int, count: int) -> np.ndarray:
     return np.arange(count) * n // count
 
 
-def _floats(width: int) -> int:
-    return width // STAGE_WIDTH * STAGE_FLOATS
-
-
-def widest(d: int, budget_per_row: float) -> int:
-    """The most coordinates worth storing, or 0 if there is no room or no point."""
-    return max((w for w in WIDTHS if 2 * w <= d and 2 * _floats(w) <= budget_per_row), default=0)
+def widest(d: int) -> int:
+    """The most coordinates worth keeping, or 0."""
+    return max((width for width in WIDTHS if 2 * width <= d), default=0)
 
 
 def basis_rows(n: int, d: int) -> int:
-    return min(n, max(n // 8, 2048), 2**23 // d + 1024)
+    return min(n, max(n // 16, 2048), 2**22 // d + 1024)
 
 
-def basis_cost(n: int, d: int, width: int) -> float:
-    return 2.0 * basis_rows(n, d) * d * width + 60.0 * d * width**2 + 2e8
+def basis_cost(n: int, d: int) -> float:
+    return 4.0 * basis_rows(n, d) * d * widest(d) + 200.0 * d * widest(d) ** 2 + 2e8
 
 
 def principal_axes(sample: np.ndarray, width: int) -> np.ndarray:
@@ -58,35 +41,3 @@ def principal_axes(sample: np.ndarray, width: int) -> np.ndarray:
         axes = np.linalg.qr(stretch(stretch(axes)))[0]
     turn = np.linalg.eigh(axes.T @ stretch(axes))[1]
     return (axes @ turn[:, ::-1]).astype(np.float32)
-
-
-def survival_rates(
-    probe: np.ndarray, centres: np.ndarray, axes: np.ndarray, reach: Callable[[np.ndarray], np.ndarray]
-) -> dict[int, float]:
-    """For each width, the share of the probe rows' pairs that its bound cannot discard.
-
-    `reach` maps the probe rows' squared distances to the squared distance that each row must search.
-    """
-    rests = [np.einsum("ij,ij->i", side, side) for side in (probe, centres)]
-    both = rests[0][:, None] + rests[1]
-    limits = reach(np.maximum(both - 2 * probe @ centres.T, 0))[:, None]
-    shortfall = (both * (1 - slack(*axes.shape)) - limits) / 2  # the least bound on y.c that a survivor has
-    heads, rates, done = (probe @ axes, centres @ axes), {}, 0
-    for width in WIDTHS[: WIDTHS.index(axes.shape[1]) + 1]:
-        p, q = (head[:, done:width] for head in heads)
-        rests = [
-            np.maximum(rest - np.einsum("ij,ij->i", part, part), 0) for rest, part in zip(rests, (p, q), strict=True)
-        ]
-        shortfall -= p @ q.T
-        rates[width] = np.count_nonzero(np.outer(np.sqrt(rests[0]), np.sqrt(rests[1])) >= shortfall) / both.size
-        done = width
-    return rates
-
-
-def cheapest_width(rates: dict[int, float], d: int, stored: int) -> tuple[float, int]:
-    """The least cost of a pair with `stored` coordinates at hand, and its width: d if the plain product wins."""
-    best, after = (float(d), d), rates[stored] * (_RECHECK_COST * d + _RECHECK_OVERHEAD)
-    for width in range(stored, 0, -STAGE_WIDTH):
-        after += _STAGE_COST * rates[width] if width < stored else 0
-        best = min(best, (_floats(width) + after, width))
-    return best

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numba.extending
+from numba.core import codegen, config
 
 
 @functools.cache
@@ -16,6 +17,13 @@ def _digest(folder: Path) -> str:
     here = Path(__file__).parent
     sources = sorted(path for place in {folder, here, here.parent} for path in place.glob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
+
+
+def processor_has(feature: str) -> bool:
+    """By LLVM's name for it, on the processor that numba compiles for."""
+    chosen = vars(config)["CPU_FEATURES"]
+    features = codegen.get_host_cpu_features() if chosen is None else chosen
+    return f"+{feature}" in features.split(",")
 
 
 def _compiler(**options: Any) -> Callable[[Any], Any]:

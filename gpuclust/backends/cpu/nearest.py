@@ -12,11 +12,13 @@ import numpy as np
 
 from gpuclust.backends.cpu.bounds import distance_ceiling, distance_floor, distance_range, frame_row, score_limit
 from gpuclust.backends.cpu.jit import helper, kernel
+from gpuclust.backends.cpu.multiply import SQUARE
 from gpuclust.backends.cpu.rows import RawRows, exact_distance, read_row
-from gpuclust.backends.cpu.scanner import Scanner
-from gpuclust.backends.cpu.simd import MARK_WIDTH, least_two
-from gpuclust.backends.cpu.tiles import Columns, Source, Tile, list_survivors, score_tile
+from gpuclust.backends.cpu.scanner import Plan, Scanner
+from gpuclust.backends.cpu.simd import GROUP, least_two
+from gpuclust.backends.cpu.tiles import Columns, Source, Tile, list_survivors, score_spread, score_tile
 
+_REVIEWS = (1, 2, 5, 16, 64)  # the scans that choose a plan; the centres change most at first
 SHORT_SCAN = 4096  # multiply-adds a row
 GAP_SPENT = 0.5  # a partial scan may use up this share of a row's gap
 
@@ -34,7 +36,7 @@ class Drift(NamedTuple):
     """How far each centre has moved since the last scan."""
 
     by_centre: np.ndarray
-    by_group: np.ndarray  # the largest in each group of MARK_WIDTH positions, so descending; then 0
+    by_group: np.ndarray  # the largest in each group of GROUP positions, so descending; then 0
 
 
 class ScreenedTracker:
@@ -42,23 +44,24 @@ class ScreenedTracker:
         self._scanner, n = scanner, scanner.n
         excluded = np.empty(0, np.int32) if exclude is None else exclude
         self._known = Known(np.full(n, -1, np.int32), np.empty(n), np.empty(n), excluded)
-        self._drift = Drift(np.full(k, np.inf), np.zeros(-(-k // MARK_WIDTH) + 1))
+        self._drift = Drift(np.full(k, np.inf), np.zeros(-(-k // GROUP) + 1))
         self._scans, self._scans_ahead = 0, scans_ahead
-        self._width, self._columns = scanner.d, scanner.columns(k, scanner.d)
+        self._plan: Plan | None = None
+        self._columns: Columns
 
     def assign(self, centres: np.ndarray) -> np.ndarray:
-        scanner, known, drift, columns = self._scanner, self._known, self._drift, self._columns
+        scanner, known, drift = self._scanner, self._known, self._drift
         if self._scans:
-            _measure_moves(centres, columns.points, scanner.source.lens.zoom, drift.by_centre)
+            _measure_moves(centres, self._columns.points, scanner.source.lens.zoom, drift.by_centre)
         self._scans += 1
-        if self._scans.bit_count() == 1:  # the centres change most at first
+        if self._scans in _REVIEWS:
             rank = min(len(known.excluded), 1)
-            width = scanner.choose_width(centres, lambda _, gaps: np.partition(gaps, rank)[:, rank], self._scans_ahead)
-            if width != self._width:
-                columns = scanner.columns(len(centres), width)
-                self._width, self._columns = width, columns
+            plan = scanner.plan(centres, lambda _, gaps: np.partition(gaps, rank)[:, rank], self._scans_ahead)
+            if self._plan is None or plan.coding != self._plan.coding or plan.codes is not self._plan.codes:
+                self._plan, self._columns = plan, scanner.columns(len(centres), plan)
+        columns = self._columns
         columns.order[:] = drift.by_centre.argsort()[::-1]
-        drift.by_group[:-1] = drift.by_centre[columns.order[::MARK_WIDTH]]
+        drift.by_group[:-1] = drift.by_centre[columns.order[::GROUP]]
         scanner.fill(columns, centres)
 
         def task(start: int, stop: int, tile: Tile) -> None:
@@ -89,7 +92,7 @@ def _assign(
     for first in range(0, waiting, len(tile.scores)):
         members = queue[first : min(waiting, first + len(tile.scores))]
         groups = needs[members[0] - start]
-        count = min(groups * MARK_WIDTH, len(columns.order))
+        count = min(groups * GROUP, len(columns.order))
         score_tile(source, members, columns, count, tile)
         _settle(source, members, tile, columns, count, drift.by_group[groups], known)
 
@@ -120,17 +123,17 @@ def _plan(
 ) -> None:
     """Find how many groups of columns each row must scan."""
     everything, fastest = len(drift.by_group) - 1, drift.by_group[0]
-    plain, typical = columns.plain, drift.by_group[everything // 2]
-    short = plain and columns.factor.size < SHORT_SCAN  # cheaper whole, when the scores alone decide
+    whole, typical = columns.whole, drift.by_group[everything // 2]
+    short = whole and columns.panels.size < SHORT_SCAN  # cheaper in full, when the scores alone decide
     moved = _groups_beyond(drift.by_group, 0.0)
     for t in range(len(needs)):
         i = start + t
         own, need = known.labels[i], everything
         if own >= 0:
             upper, own_moved = known.upper[i] + drift.by_centre[own], drift.by_centre[own] > 0
-            # The head screen needs a tight bound to prune by. A plain product finds its own, so there
+            # A head needs a tight bound to prune by. A whole product finds its own, so there
             # it is worth reading the row only if that is likely to spare half of a long scan.
-            useful = not plain or (not short and known.lower[i] - known.upper[i] > typical / GAP_SPENT)
+            useful = not whole or (not short and known.lower[i] - known.upper[i] > typical / GAP_SPENT)
             if own_moved and useful and known.lower[i] - upper <= fastest:
                 frame_row(source.rows, i, source.lens, tile.value, tile.framed)
                 upper = distance_range(tile.framed, source.squares[i], columns.framed[own], source.lens)[1]
@@ -176,7 +179,7 @@ def _settle(
 ) -> None:
     """Recheck the centres whose scores do not rule them out: in float32, and exactly if that is too close to call."""
     rows, lens = source.rows, source.lens
-    decisive = columns.plain and count >= len(columns.order)  # the scores alone settle most rows
+    decisive = columns.whole and count >= len(columns.order)  # the scores alone settle most rows
     for t, i in enumerate(members):
         scores, square = tile.scores[t][:count], source.squares[i]
         if len(known.excluded):
@@ -186,7 +189,11 @@ def _settle(
         if loaded or decisive:
             at, second = least_two(scores)
             if decisive:
-                high = distance_ceiling(scores[at], square, columns.factor[at, -1], lens, columns.slack)
+                most, own = (
+                    scores[at] + score_spread(tile, t, columns, at),
+                    columns.terms[at // GROUP, SQUARE, at % GROUP],
+                )
+                high = distance_ceiling(most, square, own, lens, columns.slack)
                 others = distance_floor(second, square, lens, columns.slack)
                 if high < others:
                     known.labels[i], known.upper[i], known.lower[i] = columns.order[at], high, others
@@ -198,7 +205,7 @@ def _settle(
             scores[columns.position[best]] = np.inf
         others = known.lower[i] - unscanned_drift if count < len(columns.order) else np.inf
         limit = score_limit(high, square, lens, columns.slack)
-        found, least_unchecked = list_survivors(tile, t, columns, count, limit)
+        found, least_unchecked = list_survivors(tile, t, count, limit)
 
         for at in tile.survivors[:found]:
             if scores[at] > limit:  # a nearer centre has turned up since

@@ -1,4 +1,4 @@
-"""Neighbourhood queries on the head screen: the columns a strip at a time, against the rows on all threads.
+"""Neighbourhood queries on the screen: the columns a strip at a time, against the rows on all threads.
 
 A set joined with itself meets each pair once, with the row after the column. For a ranking the pair
 then serves both ends, so it survives the screen if it is within the limit of either.
@@ -14,7 +14,7 @@ from gpuclust.backends.cpu import heads
 from gpuclust.backends.cpu.bounds import U, distance_range, frame_row, least_key, squared_length, squared_reach
 from gpuclust.backends.cpu.jit import greater, helper, kernel, lesser
 from gpuclust.backends.cpu.rows import exact_distance, raw_rows, read_row, take
-from gpuclust.backends.cpu.scanner import Scanner
+from gpuclust.backends.cpu.scanner import Plan, Scanner
 from gpuclust.backends.cpu.tiles import Columns, Source, Tile, list_survivors, score_tile
 from gpuclust.backends.cpu.visit import NO_LOCKS, given_up, limit_of, matters, record
 from gpuclust.backends.protocol import Block
@@ -22,8 +22,8 @@ from gpuclust.backends.queries import Blend, Goal, Query, Ranking, discounts
 
 _STRIP = 1024
 _FIRST_STRIP = 32  # a ranking starts with no limit, so its first strips are narrow
-_FEW_ROWS = 512  # with fewer, rotating the columns costs more than their heads save
-_PROBE_COLUMNS = 256
+_FEW_ROWS = 256  # with fewer, the columns cost more than the product
+_PROBE_ROWS, _PROBE_COLUMNS = 128, 512
 
 
 class _Strip(NamedTuple):
@@ -45,15 +45,15 @@ class ScreenedJoin:
         locks = np.zeros(len(rows), np.int32) if symmetric and ranked else NO_LOCKS
         room: Columns | None = None
         discounted = discounts(query.ranking, scanner.source.lens.zoom)
-        width, review = scanner.d, 8 * _FIRST_STRIP if ranked else 0
+        plan, review = scanner.precise_plan(min(len(columns), _STRIP), len(rows)), 8 * _FIRST_STRIP if ranked else 0
         for first, last in _strips(len(columns), _FIRST_STRIP if ranked else _STRIP):
             share = (1 - first / len(columns)) ** (1 + symmetric)  # of the pairs, still to come
             done(1 - share)
             if first >= review and len(rows) >= _FEW_ROWS:  # a ranking's limits tighten as it goes
-                width = self._width(query, rows, columns, share * len(rows) * len(columns) / (1 + symmetric))
+                plan = self._plan(query, rows, columns, share * len(rows) * len(columns) / (1 + symmetric))
                 review, room = 3 * first if ranked else len(columns), None
             if room is None or len(room.points) != last - first:
-                room = scanner.columns(last - first, width)
+                room = scanner.columns(last - first, plan)
             scanner.fill(room, self._values(columns[first:last], room.points))
             top = first if symmetric else query.first_row
             strip = _Strip(room, first, symmetric, locks, discounted)
@@ -69,13 +69,14 @@ class ScreenedJoin:
         take(self._other, members, out)
         return out
 
-    def _width(self, query: Query, rows: np.ndarray, columns: np.ndarray, pairs: float) -> int:
+    def _plan(self, query: Query, rows: np.ndarray, columns: np.ndarray, pairs: float) -> Plan:
         scanner, sample = self._scanner, columns[heads.spread(len(columns), _PROBE_COLUMNS)]
-        probed = query.first_row + heads.spread(len(rows) - query.first_row, heads.PROBE_ROWS)
+        probed = query.first_row + heads.spread(len(rows) - query.first_row, _PROBE_ROWS)
         limits = _usual_keys(query.ranking, probed) if query.goal == Goal.NEAREST else np.full(len(probed), query.limit)
-        reach = np.minimum(np.sqrt(limits), 2.0**60 / scanner.source.lens.zoom) * scanner.source.lens.zoom
+        zoom, k = scanner.source.lens.zoom, min(len(columns), _STRIP)
+        reach = (np.minimum(np.sqrt(limits), 2.0**60 / zoom) * zoom) ** 2
         points = self._values(sample, np.empty((len(sample), scanner.d)))
-        return scanner.choose_width(points, lambda *_: reach**2, pairs / scanner.n / len(points), rows[probed])
+        return scanner.plan(points, lambda *_: reach, pairs / scanner.n / k, rows[probed], k)
 
 
 def _usual_keys(ranking: Ranking, rows: np.ndarray) -> np.ndarray:
@@ -129,7 +130,7 @@ def _visit_strip(
             if strip.symmetric:
                 for c in range(i - first, count):
                     scores[c] = np.inf
-            found = list_survivors(tile, t, columns, count, np.float32(reach - square * (1 - columns.slack)))[0]
+            found = list_survivors(tile, t, count, np.float32(reach - square * (1 - columns.slack)))[0]
             if found:
                 _recheck(query, source, members[t], i, strip, tile, found)
 
@@ -155,7 +156,7 @@ def _recheck(query: Query, source: Source, row: int, i: int, strip: _Strip, tile
     for c in tile.survivors[:found]:
         j, least = strip.first + np.int64(c), 0.0
         ends = _concerned(query, i, j, least, locks)
-        if ends and not columns.plain:
+        if ends and not (columns.whole and columns.depth < 4):
             if not framed:
                 frame_row(source.rows, row, lens, tile.value, tile.framed)
                 framed = True

@@ -11,7 +11,7 @@ from numba.core import cgutils
 
 from gpuclust.backends.cpu.jit import intrinsic
 
-MARK_WIDTH = 8  # `mark_at_most` reads on to the end of a group of this many scores
+GROUP = 16  # scores are written and read in whole groups of this many
 _LANES = 32  # partial sums of the exact distance
 
 
@@ -33,12 +33,17 @@ def _load_vector(builder: Any, pointer: Any, index: Any, vector: Any) -> Any:
     return builder.load(builder.gep(builder.bitcast(pointer, vector.as_pointer()), [index]), align=1)
 
 
+def broadcast(builder: Any, value: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, lanes)(None))
+
+
 def _lane_min(builder: Any, x: Any, y: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", x, y), x, y)
 
 
 def _groups(builder: Any, size: Any) -> Any:
-    return builder.udiv(builder.add(size, size.type(MARK_WIDTH - 1)), size.type(MARK_WIDTH))
+    return builder.udiv(builder.add(size, size.type(GROUP - 1)), size.type(GROUP))
 
 
 def _fold(builder: Any, vector: Any, combine: Any) -> Any:
@@ -51,7 +56,7 @@ def _fold(builder: Any, vector: Any, combine: Any) -> Any:
 
 @intrinsic
 def element(_: Any, raw: Any, index: Any, dtype: Any) -> Any:
-    """Element `index` of a contiguous byte array read as `dtype`."""
+    """Element `index` of a contiguous array read as `dtype`."""
     result = dtype.instance_type
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -60,6 +65,18 @@ def element(_: Any, raw: Any, index: Any, dtype: Any) -> Any:
         return builder.load(builder.gep(typed, [args[1]], inbounds=True))
 
     return result(raw, types.intp, dtype), generate
+
+
+@intrinsic
+def set_element(_: Any, raw: Any, index: Any, value: Any) -> Any:
+    """The reverse of `element`, in the type of `value`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        typed = builder.bitcast(_data(context, builder, raw, args[0])[0], args[2].type.as_pointer())
+        builder.store(args[2], builder.gep(typed, [args[1]], inbounds=True))
+        return context.get_dummy_value()
+
+    return types.none(raw, types.intp, value), generate
 
 
 @intrinsic
@@ -92,28 +109,6 @@ def _extreme(name: str) -> Any:
 
 
 vector_min, vector_max = _extreme("llvm.minnum"), _extreme("llvm.maxnum")
-
-
-def fixed_dot(length: int) -> Any:
-    """The float32 dot product of a[start : start + length] and b[:length], for a multiple of 8, with no loop."""
-
-    def define(_: Any, a: Any, start: Any, b: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            sides = (
-                builder.gep(_data(context, builder, a, args[0])[0], [args[1]]),
-                _data(context, builder, b, args[2])[0],
-            )
-            vector, total = ir.VectorType(ir.FloatType(), 8), None
-            for index in map(cgutils.intp_t, range(length // 8)):
-                product = builder.fmul(
-                    *(_load_vector(builder, side, index, vector) for side in sides), flags=["contract"]
-                )
-                total = product if total is None else builder.fadd(total, product, flags=["contract"])
-            return _fold(builder, total, builder.fadd)
-
-        return types.float32(a, types.intp, b), generate
-
-    return intrinsic(define)
 
 
 def fixed_shift(length: int) -> Any:
@@ -161,10 +156,9 @@ def mark_at_most(_: Any, scores: Any, limit: Any, marks: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         source, size = _data(context, builder, scores, args[0])
         words, _ = _data(context, builder, marks, args[2])
-        vector, bits = ir.VectorType(ir.FloatType(), MARK_WIDTH), ir.IntType(MARK_WIDTH)
-        first = builder.insert_element(vector(None), args[1], cgutils.int32_t(0))
-        limits = builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, MARK_WIDTH)(None))
-        infinity = vector([math.inf] * MARK_WIDTH)
+        vector, bits = ir.VectorType(ir.FloatType(), GROUP), ir.IntType(GROUP)
+        limits = broadcast(builder, args[1], GROUP)
+        infinity = vector([math.inf] * GROUP)
         lane_min = partial(_lane_min, builder)
 
         last_word = builder.udiv(builder.sub(size, size.type(1)), size.type(64))
@@ -188,8 +182,8 @@ def least_two(_: Any, scores: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         source, size = _data(context, builder, scores, args[0])
-        vector, places = ir.VectorType(ir.FloatType(), MARK_WIDTH), ir.VectorType(cgutils.int32_t, MARK_WIDTH)
-        lane_min, infinity, lanes = partial(_lane_min, builder), vector([math.inf] * MARK_WIDTH), range(MARK_WIDTH)
+        vector, places = ir.VectorType(ir.FloatType(), GROUP), ir.VectorType(cgutils.int32_t, GROUP)
+        lane_min, infinity, lanes = partial(_lane_min, builder), vector([math.inf] * GROUP), range(GROUP)
 
         def merge(left: list[Any], right: list[Any]) -> list[Any]:
             """Each side is (least, its position, second), lane by lane."""
@@ -204,9 +198,9 @@ def least_two(_: Any, scores: Any) -> Any:
             group = [_load_vector(builder, source, loop.index, vector), builder.load(here), None]
             for slot, value in zip(state, merge([builder.load(slot) for slot in state], group), strict=True):
                 builder.store(value, slot)
-            builder.store(builder.add(group[1], places([MARK_WIDTH] * MARK_WIDTH)), here)
+            builder.store(builder.add(group[1], places([GROUP] * GROUP)), here)
         best = [builder.load(slot) for slot in state]
-        for apart in (4, 2, 1):
+        for apart in (8, 4, 2, 1):
             swap = places([lane ^ apart for lane in lanes])
             best = merge(best, [builder.shuffle_vector(part, part, swap) for part in best])
         return context.make_tuple(

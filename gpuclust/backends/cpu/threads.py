@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import joblib
-import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the controller looks for libraries)
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
