@@ -1,10 +1,14 @@
-"""Small inputs of the kinds that break other clustering libraries, each with its right answer."""
+"""Small inputs of the kinds that break other clustering libraries, each with its right answer.
+
+Those about one method's own rules, and about types and layouts, stand with the other tests of that.
+"""
 
 import numpy as np
 import pytest
+from sklearn.metrics import adjusted_rand_score
 
 import gpuclust as gc
-from tests.reference import blobs, means, rng, same_partition
+from tests.reference import blobs, means, rng, same_partition, unit
 
 LOPSIDED = pytest.mark.filterwarnings("ignore:one cluster holds")
 
@@ -47,3 +51,17 @@ def test_rare_distant_groups_are_found(device, shrink, seed):
 def test_the_unit_of_measure_does_not_matter(device, scale):
     X, y = blobs(11, [30] * 4, 20, 0.1)
     assert same_partition(gc.KMeans(4, random_state=0, device=device).fit_predict(X * scale), y)
+
+
+def test_fuzzy_defaults_do_not_collapse_in_high_dimension(device, shrink):
+    k = 20 if shrink == 1 else 5
+    X, y = blobs(12, [20] * k, 384, 1.0)
+    model = gc.FuzzyCMeans(k, random_state=0, device=device).fit(unit(X))
+    assert adjusted_rand_score(y, model.labels_) > 0.8
+    assert model.predict_proba(unit(X)).max(axis=1).mean() > 0.5
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_medoids_among_heavy_duplicates(device, seed):
+    X = np.repeat(rng(21).normal(size=(4, 8)), [17, 1, 1, 1], axis=0)
+    assert gc.KMedoids(4, random_state=seed, device=device).fit(X).inertia_ == 0
