@@ -8,7 +8,7 @@ constexpr int TILE = 128, SLICE = 64, SLOT_BYTES = TILE * SLICE;
 struct Codes {
   signed char* first;
   int slice_stride;
-  INLINE signed char& operator[](int j) const { return first[i64(j / SLICE) * slice_stride + j % SLICE]; }
+  INLINE signed char& operator[](unsigned j) const { return first[i64(j / SLICE) * slice_stride + j % SLICE]; }
 };
 
 INLINE Codes codes_of_row(signed char* all, i64 i, i64 pitch) { return {all + i * pitch, SLICE}; }

@@ -16,12 +16,17 @@ gains(const signed char* row_codes, const Terms* row_terms, const STORED* stored
   block.factors[threadIdx.x] = row_factors(terms, real ? score_limit(my_closest * zoom * zoom, terms) : -infinity());
   __syncthreads();  // the block's rows are known
 
-  for_each_survivor(scan, block, [&](int owner, i64 i, int candidate) {
-    const double distance = exact_distance(Rows<STORED>{stored, scales, d}[i], points + candidate * d, d);
-    if (lane_index() == owner && distance < closest[i]) {
-      atomicAdd((u64*)saved + candidate, u64((closest[i] - distance) * worth[i]));
-      my_closest = fmin(my_closest, distance);
-    }
-  });
+  double my_distance = 0;
+  for_each_survivor(
+      scan, block,
+      [&](int owner, i64 i, int candidate) {
+        const double distance = exact_distance(Rows<STORED>{stored, scales, d}[i], points + candidate * d, d);
+        if (lane_index() == owner) my_distance = distance;
+      },
+      [&](int candidate) {
+        const double saving = closest[my_index] - my_distance;
+        if (saving > 0) atomicAdd((u64*)saved + candidate, u64(saving * worth[my_index]));
+        my_closest = fmin(my_closest, my_distance);
+      });
   if (real) lowered[my_index] = my_closest;
 }

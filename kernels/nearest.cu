@@ -83,11 +83,9 @@ template <class T> INLINE float zoomed_value(T stored, double gain) { return to_
 INLINE Range distance_range(Row<STORED> row, double zoom, const float* point, float reach, int d) {
   const double gain = row.scale * zoom;
   float sum = 0;
-#pragma unroll 4
-  for (int j = lane_index(); j < d; j += 32) {
-    const float gap = zoomed_value(row.stored[j], gain) - point[j];
-    sum = fmaf(gap, gap, sum);
-  }
+  for_my_columns(
+      d, [&](i64 j) { return zoomed_value(row.stored[j], gain) - point[j]; },
+      [&](i64, float gap) { sum = fmaf(gap, gap, sum); });
   const float distance = sqrtf(warp_sum(sum));
   const float flushed = sizeof(STORED) == 8 ? 0 : gain < 0x1p-120 ? infinity() : float(gain) * 0x1p-125f * sqrtf(d);
   const float blur = sum_error(d) * distance + 6 * ROUNDOFF * reach + flushed + UNDERFLOW;
@@ -125,6 +123,6 @@ recheck_nearest(const signed char* row_codes, const Terms* row_terms, const STOR
       nearer = to_rival < to_best || (to_rival == to_best && rival < best);
     }
     if (nearer && lane_index() == owner) my_best = rival, my_range = range;
-  });
+  }, [](int) {});
   if (real) labels[my_index] = my_best;
 }

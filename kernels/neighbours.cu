@@ -68,11 +68,16 @@ template <class Goal> INLINE void answer(Join join, Goal goal) {
   if (!__syncthreads_or(block.factors[threadIdx.x].limit > -infinity())) return;  // the block's rows are known
 
   double key = 0;
+  i64 column = 0;  // the owners look theirs up together, so that the warp does not wait for each in turn
   for_each_survivor(
       join.scan, block, [&](int first_point, unsigned* marks) { strike_groups(goal, top, first_point, marks); },
-      [&](int j) { return (!join.triangular || j < i) && goal.matters(i, j); },
-      [&](int owner, i64 row, int j) {
-        const double distance = exact_distance(join.x[row], join.y[join.columns[j]], int(join.x.d));
+      [&](int j) {
+        column = join.columns[j];
+        return (!join.triangular || j < i) && goal.matters(i, j);
+      },
+      [&](int owner, i64 row, int) {
+        const Row<OTHER> other = join.y[__shfl_sync(ALL_LANES, column, owner)];
+        const double distance = exact_distance(join.x[row], other, int(join.x.d));
         if (lane_index() == owner) key = distance;
       },
       [&](int j) {  // the other threads read these factors only between the next tile's barriers

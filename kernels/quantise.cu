@@ -6,24 +6,23 @@
 template <class V>
 INLINE void quantise(V vector, int d, const double* origin, double zoom, int pitch, bool for_radius, Codes codes,
                      Terms* terms) {
-  const auto framed = [&](int j) { return float((vector[j] - origin[j]) * zoom); };
+  const auto framed = [&](i64 j) { return float((vector[j] - origin[j]) * zoom); };
   float largest = 0;
-#pragma unroll 4
-  for (int j = lane_index(); j < d; j += 32) largest = fmaxf(largest, fabsf(framed(j)));
+  for_my_columns(d, framed, [&](i64, float y) { largest = fmaxf(largest, fabsf(y)); });
   largest = warp_max(largest);
 
   const float levels = fminf(127, floorf(sqrtf(2.1e9f / d)));  // d products of two codes must fit int32
   const float step = largest / levels, inverse = largest > UNDERFLOW ? levels / largest : 0;
   float square = 0, error_square = 0;
   int squared_codes = 0;
-#pragma unroll 4
-  for (int j = lane_index(); j < pitch; j += 32) {
-    const float y = j < d ? framed(j) : 0, code = rintf(y * inverse), error = fmaf(-step, code, y);
+  for_my_columns(d, framed, [&](i64 j, float y) {
+    const float code = rintf(y * inverse), error = fmaf(-step, code, y);
     codes[j] = (signed char)code;
     squared_codes += int(code) * int(code);
     square = fmaf(y, y, square);
     error_square = fmaf(error, error, error_square);
-  }
+  });
+  for (int j = d + lane_index(); j < pitch; j += 32) codes[j] = 0;
   const Terms plain = widened_terms(step, warp_sum(square), warp_sum(error_square), d);
   if (for_radius) squared_codes = warp_sum(squared_codes);
   if (lane_index() == 0) *terms = for_radius ? radius_terms(plain, squared_codes) : plain;

@@ -29,7 +29,7 @@ INLINE float infinity() { return __uint_as_float(0x7f800000u); }
 template <class T> struct Row {
   const T* stored;
   double scale;
-  INLINE double operator[](int j) const { return to_double(stored[j]) * scale; }
+  INLINE double operator[](i64 j) const { return to_double(stored[j]) * scale; }
 };
 
 template <class T> struct Rows {
@@ -60,17 +60,31 @@ template <class T> INLINE T warp_max(T x) {
 }
 
 struct Origin {
-  INLINE double operator[](int) const { return 0; }
+  INLINE double operator[](i64) const { return 0; }
 };
+
+// Calls use(j, read(j)) for this lane's columns, j % 32 == lane, in order. A warp that works on one row mostly
+// waits for memory, so a batch of reads goes out before any is used: 384 columns cost one round trip, not 12.
+template <int BATCH = 12, class Read, class Use> INLINE void for_my_columns(int d, Read read, Use use, int done = 0) {
+#pragma unroll 1
+  for (; done + (BATCH > 1 ? 32 * BATCH - 1 : lane_index()) < d; done += 32 * BATCH) {
+    const i64 first = done + lane_index();  // in 64 bits, the batch shares one address
+    decltype(read(0)) values[BATCH];
+#pragma unroll
+    for (int b = 0; b < BATCH; ++b) values[b] = read(first + 32 * b);
+#pragma unroll
+    for (int b = 0; b < BATCH; ++b) use(first + 32 * b, values[b]);
+  }
+  if constexpr (BATCH > 1) for_my_columns<BATCH / 3>(d, read, use, done);
+}
 
 // Called by a whole warp. Every lane gets the result.
 template <class A, class B> INLINE double exact_distance(A a, B b, int d) {
-  const bool laned = d > SHORT_ROW;
   double sum = 0;
-#pragma unroll 4
-  for (int j = laned ? lane_index() : 0; j < d; j += laned ? 32 : 1) {
-    const double gap = a[j] - b[j];
-    sum += gap * gap;
-  }
-  return laned ? warp_sum(sum) : sum;
+  const auto gap_at = [&](i64 j) { return a[j] - b[j]; };
+  const auto add = [&](i64, double gap) { sum += gap * gap; };
+  if (d > SHORT_ROW) return for_my_columns(d, gap_at, add), warp_sum(sum);
+#pragma unroll 1
+  for (int j = 0; j < d; ++j) add(j, gap_at(j));
+  return sum;
 }

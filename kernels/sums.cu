@@ -18,15 +18,18 @@ KERNEL move_rows(const STORED* stored, const double* scales, i64 n, i64 d, const
     const int from = __shfl_sync(ALL_LANES, my_old, owner), to = __shfl_sync(ALL_LANES, my_new, owner);
     const Row<STORED> row = Rows<STORED>{stored, scales, d}[first + owner];
     const double weight = weights[first + owner];
-    for (int j = lane_index(); j <= d; j += 32) {
-      double rest = (j < d ? row[j] : 1.0) * weight * column_scales[j];
+    const auto move = [&](i64 j, double rest) {
+#pragma unroll 1
       for (int limb = 0; limb < limbs && rest != 0; ++limb) {  // float32 rows seldom reach a second limb
         const double digit = rint(rest);
         if (from >= 0) atomicAdd((u64*)sums + (from * limbs + limb) * (d + 1) + j, u64(-i64(digit)));
         atomicAdd((u64*)sums + (to * limbs + limb) * (d + 1) + j, u64(i64(digit)));
         rest = (rest - digit) * radix;
       }
-    }
+    };
+    // A longer batch would take so many registers that fewer warps could run.
+    for_my_columns<4>(d, [&](i64 j) { return row[j] * weight * column_scales[j]; }, move);
+    if (lane_index() == 0) move(d, weight * column_scales[d]);
   }
 }
 

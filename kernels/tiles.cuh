@@ -162,7 +162,7 @@ INLINE void for_each_floor(const Scan& scan, const BlockRows& block, int first_p
 // so, its whole warp calls recheck(owner, row, point); and then the thread calls settle(point). Before
 // that, strike(first point, marks) may clear bit c of marks[r] for any of the thread's pairs (r, c).
 // Thread t owns the block's t-th row, and `owner` is its lane. Survivors are a bit for each pair of the
-// tile, so there is no list to overflow.
+// tile, so there is no list to overflow. No limit may be +infinity, which would let the padding through.
 template <class Strike, class Wanted, class Recheck, class Settle>
 INLINE void for_each_survivor(const Scan& scan, const BlockRows& block, Strike strike, Wanted wanted, Recheck recheck,
                               Settle settle) {
@@ -172,10 +172,13 @@ INLINE void for_each_survivor(const Scan& scan, const BlockRows& block, Strike s
   };
   __shared__ Marks survivors[TILE];
   for_each_tile(scan, block, [&](int first_point, const Dots& dots) {
+    // Shifting in the sign of limit - floor is one integer instruction, where comparing and merging are nearly three.
     unsigned marks[MY_ROWS] = {};
-    for_each_floor(scan, block, first_point, dots, [&](int r, int c, int, float floor) {
-      marks[r] |= unsigned(floor <= block.factors[my_row(r)].limit) << c;
+    for_each_floor(scan, block, first_point, dots, [&](int r, int, int, float floor) {
+      marks[r] = __funnelshift_l(__float_as_uint(block.factors[my_row(r)].limit - floor), marks[r], 1);
     });
+#pragma unroll
+    for (int r = 0; r < MY_ROWS; ++r) marks[r] = __brev(~marks[r]) >> (32 - MY_POINTS);
     strike(first_point, marks);
 #pragma unroll
     for (int r = 0; r < MY_ROWS; ++r) survivors[my_row(r)].by_share[my_share()] = marks[r];
@@ -200,6 +203,7 @@ INLINE void for_each_survivor(const Scan& scan, const BlockRows& block, Strike s
   });
 }
 
-template <class Recheck> INLINE void for_each_survivor(const Scan& scan, const BlockRows& block, Recheck recheck) {
-  for_each_survivor(scan, block, [](int, unsigned*) {}, [](int) { return true; }, recheck, [](int) {});
+template <class Recheck, class Settle>
+INLINE void for_each_survivor(const Scan& scan, const BlockRows& block, Recheck recheck, Settle settle) {
+  for_each_survivor(scan, block, [](int, unsigned*) {}, [](int) { return true; }, recheck, settle);
 }

@@ -17,18 +17,14 @@ except (ImportError, RuntimeError) as error:
     unavailable(f"NVRTC is not installed ({error})")
 
 ARCHITECTURES = [75, 80, 89, 90, 100, 120]
+ADDED_BY_CUPY = ["-ftz=true", "--device-as-default-execution-space"]
 FILES = sorted(path.name for path in sources.DIRECTORY.glob("*.cu"))
 
 
 def build(file, target, kind=Kind.FLOAT32, formula=Formula.EUCLIDEAN, real="float", result="float"):
     """The compiler's log and the PTX."""
     defines = {"OTHER": sources.C_TYPES[kind], "FORMULA": formula.name, "REAL": real, "RESULT": result}
-    options = [
-        *sources.options(kind, **defines),
-        f"-arch=sm_{target}",
-        "--ptxas-options=-v",
-        "-ftz=true",
-    ]  # CuPy adds -ftz
+    options = [*sources.options(kind, **defines), f"-arch=sm_{target}", "--ptxas-options=-v", *ADDED_BY_CUPY]
     _, program = nvrtc.nvrtcCreateProgram(sources.source(file).encode(), file.encode(), 0, [], [])
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
     log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
@@ -38,6 +34,10 @@ def build(file, target, kind=Kind.FLOAT32, formula=Formula.EUCLIDEAN, real="floa
     nvrtc.nvrtcGetPTX(program, ptx)
     nvrtc.nvrtcDestroyProgram(program)
     return log.decode(), ptx.decode()
+
+
+def entry_of(ptx, kernel):
+    return ptx.split(f".entry {kernel}(")[1].split(".entry ")[0]
 
 
 def assert_lean(log):
@@ -71,6 +71,12 @@ def test_the_screen_uses_tensor_cores(target, shape):
 @pytest.mark.parametrize(("target", "shape"), [(75, "m16n8k8"), (90, "m16n8k16")])
 def test_fuzzy_products_use_tensor_cores(target, shape):
     assert f"mma.sync.aligned.{shape}.row.col.f32.f16" in build("products.cu", target)[1]
+
+
+def test_a_warp_reads_its_row_in_batches():
+    """A branch between two reads would make the second wait for the first."""
+    kernel = entry_of(build("rows.cu", 90)[1], "own_distances")
+    assert max(run.count("ld.global.f32") + run.count("ld.global.b32") for run in kernel.split("bra")) >= 12
 
 
 @pytest.mark.parametrize("file", ["rows.cu", "sums.cu", "gains.cu", "neighbours.cu"])

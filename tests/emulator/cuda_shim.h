@@ -28,6 +28,12 @@ template <class T> T max(T a, T b) { return a < b ? b : a; }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) { return (1ull * high << 32 | low) << by % 32 >> 32; }
+inline unsigned __brev(unsigned bits) {
+  unsigned reversed = 0;
+  for (int i = 0; i < 32; ++i) reversed |= (bits >> i & 1) << (31 - i);
+  return reversed;
+}
 inline void __syncwarp(unsigned mask = ~0u) { emu::syncwarp(mask); }
 inline unsigned __ballot_sync(unsigned mask, int vote) { return emu::ballot(mask, vote); }
 
