@@ -26,9 +26,10 @@ def screen_bytes(n: int, d: int) -> int:
 
 @functools.cache
 def _slots_for_rows(gpu: int) -> int:
-    """The shared-memory slots left for rows when two blocks share a multiprocessor, and at least STAGES."""
+    """The shared-memory slots left for rows when two blocks share a multiprocessor, or one if two do not fit."""
     shared = cupy.cuda.Device(gpu).attributes["MaxSharedMemoryPerMultiprocessor"]
-    return max((shared // 2 - _BLOCK_OVERHEAD) // _SLOT_BYTES - STAGES, STAGES)
+    paired, alone = ((shared // blocks - _BLOCK_OVERHEAD) // _SLOT_BYTES - STAGES for blocks in (2, 1))
+    return paired if paired >= STAGES else alone
 
 
 class _Points(NamedTuple):
