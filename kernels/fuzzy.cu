@@ -69,3 +69,13 @@ KERNEL rough_pulls(const float* dots, i64 k, i64 n, double m, const double* weig
   const float cost = warp_sum(shares.least * shares.total * factor);
   if (lane_index() == 0) sums[k * (SPAN / 32)] = cost;
 }
+
+// Adds the (spans, width) parts to the float64 totals. Launch: a thread for each total.
+KERNEL add_spans(const float* parts, i64 spans, i64 width, double* totals) {
+  const i64 t = thread_index();
+  if (t >= width) return;
+  double sum = 0;
+#pragma unroll 8
+  for (i64 span = 0; span < spans; ++span) sum += to_double(parts[span * width + t]);
+  totals[t] += sum;
+}

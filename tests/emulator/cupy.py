@@ -28,7 +28,7 @@ class _Machine:
     def reset(self):
         self.capability, self.shared_per_multiprocessor, self.memory = "90", 228 << 10, 1 << 30
         self.current, self.peak, self.bank_conflicts = 0, self.used, 0
-        self.events = []  # ("launch", name), ("upload", bytes) and ("download", bytes)
+        self.events = []  # ("launch", name), ("upload", bytes), ("download", bytes) and ("wait", 0)
 
     def release(self, size):
         self.used -= size
@@ -52,6 +52,7 @@ class Device:
 
     def synchronize(self):
         """Kernels run at once."""
+        machine.events.append(("wait", 0))
 
     @property
     def compute_capability(self):
@@ -140,17 +141,18 @@ class ndarray:
         return ndarray(self._data.view(dtype), self._gpu)
 
     def astype(self, dtype, order="K"):
-        return _copy(self._here().astype(dtype), order)
+        return _computed("astype", self._here().astype(dtype), order)
 
     def take(self, indices, axis=None):
-        return _copy(self._here().take(indices, axis), "C")
+        return _computed("take", self._here().take(asarray(indices)._data, axis))
 
     def __matmul__(self, other):
         if not self.dtype == other.dtype == np.float64:
             raise TypeError("narrower products may run in TF32, or overflow")
-        return _copy(self._here() @ other._here(), "C")
+        return _computed("matmul", self._here() @ other._here())
 
     def __iadd__(self, other):
+        machine.events.append(("launch", "cupy.add"))
         np.add(self._here(), other._here(), out=self._data, casting="no")
         return self
 
@@ -194,6 +196,12 @@ def _copy(host, order):
     return copy
 
 
+def _computed(name, result, order="C"):
+    """The result of one of CuPy's own kernels."""
+    machine.events.append(("launch", f"cupy.{name}"))
+    return _copy(result, order)
+
+
 def empty(shape, dtype=float):
     dtype = np.dtype(dtype)
     if dtype.kind not in "biuf" or not dtype.isnative:
@@ -209,7 +217,7 @@ def empty(shape, dtype=float):
 
 
 def full(shape, fill_value, dtype=None):
-    return _copy(np.full(shape, fill_value, dtype), "C")
+    return _computed("full", np.full(shape, fill_value, dtype))
 
 
 def asarray(a):
@@ -218,7 +226,7 @@ def asarray(a):
 
 
 def ascontiguousarray(a):
-    return a if a._here().flags.c_contiguous else _copy(a._data, "C")
+    return a if a._here().flags.c_contiguous else _computed("copy", a._data)
 
 
 def from_dlpack(array, /):

@@ -14,13 +14,24 @@ _BATCH_BYTES, _MOST_CANDIDATES = 1 << 28, 2048  # the rest of a batch is bounded
 _SHRINK = 1 - 2e-5  # twice what `Backend.distances` allows itself
 
 
+class _StandingCopy:
+    """The latest standing on the GPU. It changes only with a swap, and most batches bring none."""
+
+    _standing: Standing | None = None
+
+    def of(self, standing: Standing) -> list[Array]:
+        if standing is not self._standing:
+            self._arrays, self._standing = list(map(upload, standing)), standing
+        return self._arrays
+
+
 class DenseLines:
-    def __init__(self, tile: Array) -> None:
-        self._tile = tile
+    def __init__(self, tile: Array, copy: _StandingCopy) -> None:
+        self._tile, self._copy = tile, copy
 
     def bounds(self, standing: Standing, start: int, enough: float) -> np.ndarray:
         lines, k, kernels = self._tile[start:], len(standing.removal), Kernels("swaps.cu", kind_of(self._tile))
-        (count, n), (owners, gaps, removal) = lines.shape, map(upload, standing)
+        (count, n), (owners, gaps, removal) = lines.shape, self._copy.of(standing)
         changes, out = cupy.full((count, k + 1), 0.0), cupy.empty(count, np.float64)
         threads = count * -(-n // (_THREADS * _EACH)) * _THREADS
         kernels.launch("add_changes", threads, lines, count, n, _SHRINK, owners, gaps, k, changes, block=_THREADS)
@@ -38,6 +49,7 @@ class DenseFloors:
         self._block, self._formula, self._p, self._precision = block, formula, p, precision
         self._kept: dict[int, DenseLines] = {}
         self._batches: list[np.ndarray] = []
+        self._copy = _StandingCopy()
 
     def prepare(self, order: np.ndarray, reach: np.ndarray, room: int) -> int:
         if not self._batches:
@@ -51,7 +63,8 @@ class DenseFloors:
     def batch(self, number: int) -> DenseLines:
         if (lines := self._kept.get(number)) is None:
             candidates = self._block.gather(self._batches[number])
-            lines = DenseLines(distance_tile(candidates, self._block, self._formula, self._p, self._precision))
+            tile = distance_tile(candidates, self._block, self._formula, self._p, self._precision)
+            lines = DenseLines(tile, self._copy)
             if number < self._most_kept:
                 self._kept[number] = lines
         return lines

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import cupy
 import numpy as np
 
-from gpuclust.backends.cuda.distances import distance_tile, fold_runs
+from gpuclust.backends.cuda.distances import distance_tile
 from gpuclust.backends.cuda.launch import WARP, Kernels
 from gpuclust.backends.cuda.products import SPAN, multiply, split
 from gpuclust.backends.cuda.screen import TILE
 from gpuclust.backends.cuda.transfer import upload
 from gpuclust.backends.fuzzy import Pull, doubt
-from gpuclust.backends.protocol import Array, Backend, Block, Fold, Formula, Frame, Kind
+from gpuclust.backends.protocol import Array, Backend, Block, Formula, Frame, Kind
 
 _TILE_FLOATS = 1 << 23  # of a float64 tile
 _CHUNK_BYTES = 1 << 30  # of a rough step's working arrays
@@ -66,8 +66,8 @@ class CudaRoughSteps:
         centre_codes = split(_as_block(centres), self._origin, self._zoom, k, group=1)
         lengths = upload(np.square((centres - self._frame.origin) * self._zoom).sum(axis=1).astype(np.float32))
         limits = doubt(m, fog=2.0**-24 * math.sqrt(d))
-        sums, totals = cupy.full((1, k * columns), 0.0), cupy.full((1, (k + 1) * SPAN // WARP), 0.0)
-        unsure = cupy.empty(n, np.uint8)
+        both, unsure = cupy.full(k * columns + (k + 1) * SPAN // WARP, 0.0), cupy.empty(n, np.uint8)
+        sums, totals = both[: k * columns], both[k * columns :]
 
         for start in range(0, n, spans * SPAN):
             stop = min(start + spans * SPAN, n)
@@ -76,16 +76,17 @@ class CudaRoughSteps:
             if stop / SPAN * code_bytes <= self._room // 2:
                 self._kept[start, stop] = codes
             dots = multiply(centre_codes, k, rows, SPAN)
-            pulls, parts = cupy.empty((count * k, 4 * SPAN), np.int8), cupy.empty((count, totals.shape[1]), np.float32)
+            pulls, parts = cupy.empty((count * k, 4 * SPAN), np.int8), cupy.empty((count, len(totals)), np.float32)
             Kernels("fuzzy.cu", Kind.FLOAT64).launch(
                 "rough_pulls", count * SPAN, dots, k, stop - start, m, self._weights[some], self._squares[some],
                 lengths, self._zoom, *limits, _GAIN, pulls, parts, unsure[some],
             )  # fmt: skip
-            sums += _add_spans(multiply(pulls, k, transposed, columns))
-            totals += _add_spans(parts)
+            _add_spans(multiply(pulls, k, transposed, columns), sums)
+            _add_spans(parts, totals)
 
-        weights = totals.get().reshape(k + 1, -1).sum(axis=1)
-        framed = sums.get().reshape(k, columns)[:, :d] / (_GAIN * _NARROWING)
+        sums, totals = np.split(both.get(), [len(sums)])
+        weights = totals.reshape(k + 1, -1).sum(axis=1)
+        framed = sums.reshape(k, columns)[:, :d] / (_GAIN * _NARROWING)
         return Pull(framed, weights[:k], weights[k] / _NARROWING**2), np.flatnonzero(unsure.get())
 
     def _codes(self, start: int, stop: int, spans: int) -> tuple[Array, Array]:
@@ -94,6 +95,5 @@ class CudaRoughSteps:
         return split(*framed, spans * SPAN, TILE), split(*framed, spans * columns, TILE, columns)
 
 
-def _add_spans(parts: Array) -> Array:
-    total = fold_runs(parts, 0, np.array([0, len(parts)]), Fold.SUM)
-    return total.astype(np.float64) if len(parts) == 1 else total
+def _add_spans(parts: Array, totals: Array) -> None:
+    Kernels("fuzzy.cu", Kind.FLOAT64).launch("add_spans", len(totals), parts, *parts.shape, totals)
