@@ -9,6 +9,7 @@ from gpuclust.backends.cuda import sources
 from gpuclust.backends.protocol import Kind
 from gpuclust.cli import main
 from tests import test_neighbours, test_scans, test_screens
+from tests.cuda import test_bounds
 from tests.emulator import emulated_gpu
 from tests.emulator.kernels import KernelFault
 from tests.partitional import test_medoids
@@ -36,6 +37,14 @@ def radius():
     test_neighbours.test_the_int8_radius_bound_holds_when_rounding_errors_line_up("cuda")
 
 
+def roundings():
+    test_bounds.attack(test_bounds.on_the_grid)
+
+
+def underflow():
+    test_bounds.attack(test_bounds.outliers)
+
+
 def neighbours():
     test_neighbours.attack("cuda", 1, n=140, d=20)
 
@@ -58,6 +67,9 @@ FAULTS = {
     "weak bound": ("quantise.cu", "sqrtf(error_square) *", "0.5f * sqrtf(error_square) *", bound, AssertionError, None),
     "short radius": ("neighbours.cu", "radius + 2 * y.error", "radius + 1.9f * y.error", radius, AssertionError, None),
     "thin column": ("neighbours.cu", "-2 * (radius +", "-1.9f * (radius +", radius, AssertionError, None),
+    "no roundoff": ("quantise.cu", "+ 64 * ROUNDOFF * length", "", roundings, AssertionError, "floor is too high"),
+    "no slack": ("quantise.cu", "- SLACK * length * length", "", roundings, AssertionError, "on the radius"),
+    "no underflow": ("quantise.cu", "0x1p-50f", "0x1p-80f", underflow, AssertionError, "floor is too high"),
     "stale sum": ("sums.cu", "if (from >= 0) atomicAdd", "if (from > 0) atomicAdd", sums, AssertionError, None),
     "open ball": ("neighbours.cu", "if (key > reach)", "if (key >= reach)", neighbours, gc.DeviceError, "link"),
     "late core": ("neighbours.cu", "))) <= weight", "))) < -weight", neighbours, AssertionError, None),
