@@ -41,6 +41,29 @@ def any_result_will_do(request):
         yield
 
 
+@pytest.fixture(params=[(1, None), (2, None), (4, None), (2, 32), (4, 32), (4, 64)], ids=str)
+def coding(request, monkeypatch):
+    """Forces a depth and a head's width on the CPU's screen, though they would not pay. It must then be used."""
+    from gpuclust.backends.cpu import codes, multiply, scanner
+
+    (depth, width), used = request.param, []
+    if depth not in multiply.WORD_COSTS:
+        pytest.skip("this processor has no int8 product")
+
+    def plan(self, *_):
+        chosen = codes.Coding(depth, width or self.d)
+        used.append(chosen)
+        if width and not self._axes.size:
+            self._find_axes()
+        stored = width or (depth > 1 and len(used) % 2)
+        return scanner.Plan(chosen, self._coded_rows(chosen)) if stored else scanner.Plan(chosen)
+
+    monkeypatch.setattr(scanner.Scanner, "plan", plan)
+    monkeypatch.setattr(scanner.Scanner, "precise_plan", plan)
+    yield
+    assert used
+
+
 GPUS = [pytest.param("emulated", marks=pytest.mark.emulated), pytest.param("gpu", marks=pytest.mark.gpu)]
 
 

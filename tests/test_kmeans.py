@@ -38,13 +38,13 @@ def test_a_given_start_is_scikit_learns_lloyd(device, d, weighted, options):
 
 
 def test_the_tuned_cpu_path_is_scikit_learns_lloyd(monkeypatch):
-    widths, columns = [], scanner.Scanner.columns
-    monkeypatch.setattr(scanner.Scanner, "columns", lambda *args: widths.append(args[-1]) or columns(*args))
-    X = decaying(2, 20_000, 160).astype(np.float32)
-    assert_follows_scikit_learn(X, X[:300], "cpu", max_iter=25)
-    assert widths[-1] <= 60  # the head screen chose itself
-    gc.KMeans(300, init=X[:300], max_iter=3, max_memory="2.5MB", device="cpu").fit(X)
-    assert widths[-1] == 160  # and is given up when there is no room for it
+    plans, columns = [], scanner.Scanner.columns
+    monkeypatch.setattr(scanner.Scanner, "columns", lambda *args: plans.append(args[-1]) or columns(*args))
+    X = decaying(2, 20_000, 256).astype(np.float32)
+    assert_follows_scikit_learn(X, X[:600], "cpu", max_iter=20)
+    assert plans[-1].coding.width <= 128  # a head chose itself
+    gc.KMeans(600, init=X[:600], max_iter=3, max_memory="5MB", device="cpu").fit(X)
+    assert not plans[-1].codes.words.size  # no codes are stored when there is no room for them
 
 
 def test_an_empty_cluster_is_refilled_as_scikit_learn_does(device):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy.sparse.csgraph import connected_components
 
-from gpuclust.backends.cpu import heads, screened_join, threads
+from gpuclust.backends.cpu import screened_join, threads
 from gpuclust.backends.protocol import Frame
 from gpuclust.backends.queries import Blend, Density, Goal, blank_query, empty_edges
 from gpuclust.data.inputs import as_matrix
@@ -94,16 +94,12 @@ def test_each_backends_join(device, seed):
     attack(device, seed, n=[100, 140][seed % 2], d=[3, 12, 20, 70][seed % 4])
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_the_head_screen_on_threads(monkeypatch, seed):
-    widths = []
-    monkeypatch.setattr(heads, "basis_cost", lambda *_: 0)
-    monkeypatch.setattr(heads, "cheapest_width", lambda rates, d, stored: widths.append(stored) or (1 / stored, 30))
+@pytest.mark.parametrize("seed", range(8))
+def test_each_coding_on_threads(monkeypatch, coding, seed):
     monkeypatch.setattr(screened_join, "_FEW_ROWS", 1)
     monkeypatch.setattr(screened_join, "_STRIP", 150)
     monkeypatch.setattr(threads, "LEAST_TASK", 1)
-    attack("cpu", seed, n=450, d=[64, 130][seed % 2])
-    assert widths
+    attack("cpu", seed, n=450, d=[128, 131][seed % 2])
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -1,13 +1,17 @@
 """Seeded attacks on the screens' error bounds: near-ties, extreme scales and outliers."""
 
+import numba
 import numpy as np
 import pytest
 
-from gpuclust.backends.cpu import heads, scanner
+from gpuclust.backends.cpu import bounds, nearest, scanner, tiles
+from gpuclust.backends.cpu.multiply import SQUARE
 from gpuclust.backends.protocol import Frame
-from gpuclust.scans.search import Search
+from gpuclust.scans.search import Search, frame_for
 from tests.reference import decaying, ordered_distances, rng
 from tests.test_scans import loaded
+
+FLOOR, CEILING = (numba.njit(helper.py_func) for helper in (bounds.distance_floor, bounds.distance_ceiling))
 
 
 def hostile(seed, n, k, d):
@@ -63,18 +67,42 @@ def test_cpu_bounds_over_many_moves(seed):
     attack("cpu", seed, n=300, k=[6, 70, 150, 33][seed // 15], d=[2, 9, 17, 50, 4, 90, 1][seed % 7], moves=12)
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_cpu_head_screen(monkeypatch, seed):
-    """The head screen is forced on, though it would not pay at this size."""
-    rotations = []
-    rotate = scanner.Scanner._rotated_rows
-    monkeypatch.setattr(scanner.Scanner, "_rotated_rows", lambda self: rotations.append(1) or rotate(self))
-    monkeypatch.setattr(heads, "basis_cost", lambda *_: 0)
-    monkeypatch.setattr(
-        heads, "cheapest_width", lambda rates, d, stored: (-100.0 * stored, min(stored, 30 << seed % 2))
-    )
-    attack("cpu", seed, n=200, k=80, d=[60, 130, 191][seed % 3], moves=8)
-    assert rotations == [1]
+@pytest.mark.parametrize("seed", range(20))
+def test_each_coding_on_the_cpu(coding, seed):
+    attack("cpu", seed, n=200, k=[80, 9, 131][seed % 3], d=[128, 130, 191, 133][seed % 4], moves=5)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_centres_around_a_rows_own(monkeypatch, seed):
+    tallies, settle = [], nearest.settle_nearby
+    monkeypatch.setattr(nearest, "settle_nearby", lambda *args: tallies.append(settle(*args)) or np.zeros(2))
+    attack("cpu", seed, n=3400, k=210, d=[2, 3, 6][seed % 3], moves=5)
+    assert np.sum(tallies, axis=0)[0] > 0
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_cpu_score_brackets_its_pair(coding, seed):
+    """The attacks above need a wrong winner to show a fault. This checks the bound itself."""
+    X, centres = hostile(seed, 24, 24, d=[128, 131][seed % 2])
+    if seed % 5 == 0:  # every rounding error of a row is as large as can be, and lies along a centre
+        signs, levels = np.sign(rng(seed).normal(size=X.shape)), [127, 32767][seed % 2]
+        X, centres = 0.49 * signs, np.vstack([signs, -signs])
+        X[:, 0] = levels
+    with loaded(X, "cpu") as rows:
+        frame = frame_for(rows, np.abs(centres).max()) if seed % 5 else Frame(np.zeros(rows.d), 2.0**20)
+        screen = scanner.Scanner(rows.block, frame, rows.budget.spare, rows.backend.workers)
+        screen.fill(columns := screen.columns(k := len(centres), screen.plan()), centres)
+        tiles.score_tile(screen.source, np.arange(rows.n), columns, k, tile := screen.tile(columns))
+        distances = np.sqrt(ordered_distances(rows.take(np.arange(rows.n)) * frame.zoom, centres * frame.zoom))
+    for (t, c), distance in np.ndenumerate(distances):
+        score, square, rest = (
+            float(tile.scores[t, c]),
+            float(screen.source.squares[t]),
+            (screen.source.lens, columns.slack),
+        )
+        assert FLOOR(score, square, *rest) <= distance
+        most, own = score + tiles.score_spread.py_func(tile, t, columns, c), columns.terms[c // 16, SQUARE, c % 16]
+        assert not columns.whole or distance <= CEILING(most, square, own, *rest)
 
 
 def test_int8_bound_holds_when_rounding_errors_line_up(device):

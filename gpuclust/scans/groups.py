@@ -71,6 +71,7 @@ def tiles(
     wanted: Callable[[Piece, Piece], list[Reduction]],
     stage: str,
     narrow: bool = False,
+    cpu_side: int = _CPU_SIDE,
 ) -> Iterator[tuple[Piece, Piece, list[np.ndarray]]]:
     """The reductions that each tile is asked for, in row-major order. If `b is a`, only from the diagonal on.
 
@@ -80,7 +81,7 @@ def tiles(
     on_gpu = rows is not None and rows.backend.name != "cpu"
     threads = 1 if on_gpu or metric.function else workers.count
     width = 0 if rows is None else rows.d
-    side = min(_GPU_SIDE if on_gpu else _CPU_SIDE, 2**22 // (width + 1))
+    side = min(_GPU_SIDE if on_gpu else cpu_side, 2**22 // (width + 1))
     if len(a.rows) * len(b.rows) < (side * threads) ** 2:  # small enough that the threads would run short of tiles
         side = min(side, max(math.isqrt(len(a.rows) * len(b.rows)) // threads, 256))
     if len(a.rows) * len(b.rows) > 1 << 16 or search.budget.left is not None:
@@ -144,7 +145,9 @@ def within(search: Neighbours, groups: Groups) -> tuple[np.ndarray, np.ndarray]:
     def wanted(p: Piece, q: Piece) -> list[Reduction]:
         return both(p, q) if q.groups.start < p.groups.stop else []
 
-    for p, q, (most, total) in tiles(search, groups, groups, wanted, "distances"):
+    # Most of a tile that is much larger than the groups would lie between them.
+    side = int(np.clip(np.average(sizes, weights=sizes) / 2, _CPU_SIDE // 4, _CPU_SIDE))
+    for p, q, (most, total) in tiles(search, groups, groups, wanted, "distances", cpu_side=side):
         shared = slice(q.groups.start, p.groups.stop)
         most, total = (part.diagonal() if p is q else part[-1, 0] for part in (most, total))
         diameters[shared] = np.maximum(diameters[shared], most)

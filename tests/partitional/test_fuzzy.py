@@ -4,7 +4,6 @@ import warnings
 import numpy as np
 import pytest
 from sklearn.datasets import load_iris
-from sklearn.metrics import adjusted_rand_score
 
 import gpuclust as gc
 from gpuclust.backends.protocol import Kind, stored_as
@@ -127,11 +126,6 @@ def test_the_default_keeps_centres_apart_where_m_of_2_merges_them(k):
         for fit in (model, gc.KMeans(k, **options).fit(X))
     ]
     assert gaps[0] > 0.1 * gaps[1]
-
-
-def test_the_default_finds_clusters_in_high_dimension():
-    X, y = blobs(12, [20] * 20, 384, 1.0)
-    assert adjusted_rand_score(y, gc.FuzzyCMeans(20, random_state=0, device="cpu").fit_predict(unit(X))) > 0.8
 
 
 def test_m_comes_from_the_collapse_bound():

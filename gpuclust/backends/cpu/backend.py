@@ -116,8 +116,7 @@ class CpuBackend:
     def reduce_distances(
         self, x: Block, y: Block, formula: Formula, p: float, precision: np.dtype, reductions: list[Reduction]
     ) -> list[np.ndarray]:
-        left, right = (self.take(side, np.arange(len(side.values))) for side in (x, y))
-        tile = distance_tile(left, right, formula, p, precision)
+        tile = distance_tile(x, y, formula, p, precision)
         return [reduce_tile(tile, reduction) for reduction in reductions]
 
     def screen_bytes(self, block: Block) -> int:
@@ -134,7 +133,7 @@ class CpuBackend:
 
     def floors(self, block: Block, frame: Frame, formula: Formula, p: float, precision: np.dtype) -> ListedFloors:
         def tile(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-            return distance_tile(self.take(block, a), self.take(block, b), formula, p, np.dtype(np.float64))
+            return distance_tile(block.gather(a), block.gather(b), formula, p)
 
         by_product = formula <= Formula.HALF_SQEUCLIDEAN and block.values.shape[1] > SHORT_ROW
         scanner = Scanner(block, frame, lambda: 0, self.workers)

@@ -10,14 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.cpu.jit import greater, helper, kernel
-from gpuclust.backends.cpu.rows import RawRows, exact_distance, read_cost, read_row
+from gpuclust.backends.cpu.rows import DOWN, UNDERFLOW, UP, RawRows, exact_distance, read_cost, read_row
 from gpuclust.backends.cpu.simd import vector_max, vector_min
 from gpuclust.backends.cpu.threads import Workers
 from gpuclust.backends.protocol import SHORT_ROW
 
 _STRIP_ROWS = 256
 _MOST_TERMS = 800  # k * (d + 2), beyond which the matrix product wins
-_UP, _DOWN, _UNDERFLOW = 1 + 1e-9, 1 - 1e-9, 1e-150  # these keep the bounds safe from rounding
 
 
 def suits(k: int, d: int) -> bool:
@@ -110,14 +109,14 @@ def _measure(strip: _Strip, count: int, point: np.ndarray) -> None:
 def _measure_motion(centres: np.ndarray, previous: np.ndarray, out: np.ndarray) -> None:
     """For each centre: its drift, the largest drift of the others, and the distance to the nearest other."""
     for c in range(len(centres)):
-        out[c, 0] = np.sqrt(exact_distance(centres[c], previous[c])) * _UP + _UNDERFLOW
+        out[c, 0] = np.sqrt(exact_distance(centres[c], previous[c])) * UP + UNDERFLOW
     for c in range(len(centres)):
         fastest, nearest = 0.0, np.inf
         for other in range(len(centres)):
             if other != c:
                 fastest = max(fastest, out[other, 0])
                 nearest = min(nearest, exact_distance(centres[c], centres[other]))
-        out[c, 1], out[c, 2] = fastest, np.sqrt(nearest) * _DOWN
+        out[c, 1], out[c, 2] = fastest, np.sqrt(nearest) * DOWN
 
 
 @kernel
@@ -154,7 +153,7 @@ def _assign(
                 second[t] = vector_min(second[t], vector_max(best[t], distances[t]))
                 best[t] = vector_min(best[t], distances[t])
         for t in range(count):
-            best[t], second[t] = np.sqrt(best[t]) * _UP + _UNDERFLOW, np.sqrt(second[t]) * _DOWN
+            best[t], second[t] = np.sqrt(best[t]) * UP + UNDERFLOW, np.sqrt(second[t]) * DOWN
         for t, i in enumerate(strip.members[:count]):
             labels[i], bounds[i, 0], bounds[i, 1] = nearest[t], best[t], second[t]
 

@@ -5,34 +5,30 @@ import math
 import numpy as np
 
 from gpuclust.backends.cpu.jit import helper, kernel, unordered_helper
-from gpuclust.backends.cpu.products import finish_squares, product_tile
+from gpuclust.backends.cpu.products import fill_by_product, finish_squares
 from gpuclust.backends.cpu.rows import RawRows, exact_distance, raw_rows, read_cost, read_row, take
 from gpuclust.backends.cpu.simd import vector_max
 from gpuclust.backends.cpu.threads import Workers
-from gpuclust.backends.protocol import SHORT_ROW, Block, Formula
+from gpuclust.backends.protocol import SHORT_ROW, Block, Formula, Kind
+
+_FLOAT64 = np.dtype(np.float64)
 
 
 def distances(x: Block, y: Block, formula: Formula, p: float, out: np.ndarray, workers: Workers) -> None:
     (n, m), d = out.shape, x.values.shape[1]
     by_product = _by_product(formula, n, m, d)
-    side = max(32, min(512 if by_product else 256, 2**19 // d))
+    side = min(max(2**21 // d, 64), 1024, max(max(n, m) // 4, 256)) if by_product else max(32, min(256, 2**19 // d))
     symmetric = x is y
     corners = [(i, j) for i in range(0, n, side) for j in range(i if symmetric else 0, m, side)]
 
-    def values(block: Block, start: int) -> np.ndarray:
-        indices = np.arange(start, min(start + side, len(block.values)))
-        tile = np.empty((len(indices), d))
-        take(raw_rows(block), indices, tile)
-        return tile
-
     def task(first: int, last: int) -> None:
         for i, j in corners[first:last]:
-            tile = distance_tile(values(x, i), values(y, j), formula, p, out.dtype)
-            if by_product and symmetric and i == j:
-                tile = np.minimum(tile, tile.T)  # BLAS may round the two halves differently
-            out[i : i + side, j : j + side] = tile
+            _fill(x.slice(i, i + side), y.slice(j, j + side), formula, p, out.dtype, out, i, j)
+            tile = out[i : i + side, j : j + side]
             if symmetric and i != j:
                 out[j : j + side, i : i + side] = tile.T
+            elif symmetric and by_product:  # it may have changed precision part of the way down
+                np.minimum(tile, tile.T, out=tile)
 
     term_cost = 2 if by_product else 600 if formula == Formula.MINKOWSKI else 8
     workers.over_ranges(task, len(corners), min(side, n) * min(side, m) * (d * term_cost + 64))
@@ -42,13 +38,26 @@ def _by_product(formula: Formula, n: int, m: int, d: int) -> bool:
     return formula <= Formula.HALF_SQEUCLIDEAN and d > SHORT_ROW and min(n, m) > 2
 
 
-def distance_tile(left: np.ndarray, right: np.ndarray, formula: Formula, p: float, result: np.dtype) -> np.ndarray:
-    """The float64 distances between two sets of float64 rows, as precise as a `result` needs them."""
-    if _by_product(formula, len(left), *right.shape):
-        return product_tile(left, right, formula, result)
-    tile = np.empty((len(left), len(right)))
-    _directly(left, right, np.ascontiguousarray(right.T), int(formula), p, tile)
+def as_block(values: np.ndarray) -> Block:
+    return Block(values, Kind.FLOAT64, np.ones(len(values)))
+
+
+def distance_tile(x: Block, y: Block, formula: Formula, p: float = 2.0, result: np.dtype = _FLOAT64) -> np.ndarray:
+    """The distances in float64, as precise as a `result` needs them."""
+    _fill(x, y, formula, p, result, tile := np.empty((len(x.values), len(y.values))), 0, 0)
     return tile
+
+
+def _fill(x: Block, y: Block, formula: Formula, p: float, result: np.dtype, out: np.ndarray, i: int, j: int) -> None:
+    (n, d), m = x.values.shape, len(y.values)
+    if _by_product(formula, n, m, d):
+        fill_by_product(x, y, formula, result, out, i, j)
+        return
+    left, right, tile = np.empty((n, d)), np.empty((m, d)), np.empty((n, m))
+    take(raw_rows(x), np.arange(n), left)
+    take(raw_rows(y), np.arange(m), right)
+    _directly(left, right, np.ascontiguousarray(right.T), int(formula), p, tile)
+    out[i : i + n, j : j + m] = tile
 
 
 def exact_tile(
@@ -65,8 +74,7 @@ def exact_tile(
             return
         for first in range(start, stop, 256):
             some = slice(first, min(first + 256, stop))
-            take(raw, many[some], right := np.empty((some.stop - first, d)))
-            out[:, some] = distance_tile(left, right, formula, p, out.dtype)
+            out[:, some] = distance_tile(as_block(left), block.gather(many[some]), formula, p)
 
     workers.over_ranges(task, len(many), read_cost(d) * (1 + len(few) / 4))
     return out

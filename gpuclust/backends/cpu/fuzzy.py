@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gpuclust.backends.cpu import bounds
-from gpuclust.backends.cpu.distances import distance_tile
+from gpuclust.backends.cpu.distances import as_block, distance_tile
 from gpuclust.backends.cpu.jit import greater, kernel, lesser
 from gpuclust.backends.cpu.rows import RawRows, raw_rows, take
 from gpuclust.backends.cpu.threads import Workers
@@ -26,7 +26,7 @@ def _squared_distances(block: Block, some: slice, centres: np.ndarray) -> tuple[
     """The tile, and the rows' values."""
     values = np.empty((some.stop - some.start, centres.shape[1]))
     take(raw_rows(block), np.arange(some.start, some.stop), values)
-    return distance_tile(centres, values, Formula.SQEUCLIDEAN, 2.0, values.dtype), values
+    return distance_tile(as_block(centres), as_block(values), Formula.SQEUCLIDEAN), values
 
 
 def _powers(tile: np.ndarray, m: float) -> tuple[np.ndarray, np.ndarray]:

@@ -15,11 +15,13 @@ from gpuclust.backends.cpu.jit import helper, kernel
 from gpuclust.backends.cpu.multiply import SQUARE
 from gpuclust.backends.cpu.rows import RawRows, exact_distance, read_row
 from gpuclust.backends.cpu.scanner import Plan, Scanner
-from gpuclust.backends.cpu.simd import GROUP, least_two
+from gpuclust.backends.cpu.simd import GROUP, least_two, prefetch
 from gpuclust.backends.cpu.tiles import Columns, Source, Tile, list_survivors, score_spread, score_tile
+from gpuclust.backends.cpu.vicinity import settle_nearby, vicinities, worth_listing
 
 _REVIEWS = (1, 2, 5, 16, 64)  # the scans that choose a plan; the centres change most at first
 SHORT_SCAN = 4096  # multiply-adds a row
+_FEW_GROUPS = 8  # of columns, whose product is too short to hide the wait for a row
 GAP_SPENT = 0.5  # a partial scan may use up this share of a row's gap
 
 
@@ -46,6 +48,7 @@ class ScreenedTracker:
         self._known = Known(np.full(n, -1, np.int32), np.empty(n), np.empty(n), excluded)
         self._drift = Drift(np.full(k, np.inf), np.zeros(-(-k // GROUP) + 1))
         self._scans, self._scans_ahead = 0, scans_ahead
+        self._local = exclude is None and worth_listing(n, k, scanner.d)
         self._plan: Plan | None = None
         self._columns: Columns
 
@@ -64,18 +67,23 @@ class ScreenedTracker:
         drift.by_group[:-1] = drift.by_centre[columns.order[::GROUP]]
         scanner.fill(columns, centres)
 
-        def task(start: int, stop: int, tile: Tile) -> None:
-            needs, queue = np.empty((2, stop - start), np.int64)
-            _assign(
-                scanner.source, start, columns, drift, known, tile, needs, queue, np.zeros(len(drift.by_group), int)
-            )
+        near = vicinities(centres, scanner.workers) if self._local and self._scans > 1 else None
 
-        scanner.scan(task, columns)
+        def task(start: int, stop: int, tile: Tile) -> np.ndarray:
+            needs, queue = np.empty((2, stop - start), np.int64)
+            _plan(scanner.source, start, columns, drift, known, tile, needs)
+            tally = settle_nearby(scanner.source, start, near, *known[:3], needs) if near else np.zeros(2)
+            offsets = np.zeros(len(drift.by_group), int)
+            _scan(scanner.source, start, columns, drift, known, tile, needs, queue, offsets)
+            return tally
+
+        settled, tried = np.add.reduce(scanner.scan(task, columns))
+        self._local &= 3 * settled >= tried
         return known.labels
 
 
 @kernel
-def _assign(
+def _scan(
     source: Source,
     start: int,
     columns: Columns,
@@ -86,15 +94,15 @@ def _assign(
     queue: np.ndarray,
     offsets: np.ndarray,
 ) -> None:
-    """Update len(needs) rows from `start`. The last three arguments are working space."""
-    _plan(source, start, columns, drift, known, tile, needs)
-    waiting = _queue_widest_first(needs, start, offsets, queue)
-    for first in range(0, waiting, len(tile.scores)):
-        members = queue[first : min(waiting, first + len(tile.scores))]
+    """Update len(needs) rows from `start`. The last two arguments are working space."""
+    waiting, step = _queue_widest_first(needs, start, offsets, queue), len(tile.scores)
+    for first in range(0, waiting, step):
+        members = queue[first : min(waiting, first + step)]
         groups = needs[members[0] - start]
         count = min(groups * GROUP, len(columns.order))
         score_tile(source, members, columns, count, tile)
-        _settle(source, members, tile, columns, count, drift.by_group[groups], known)
+        left = _settle_by_scores(source, members, queue[first + step : waiting], tile, columns, count, known)
+        _recheck(source, members, tile.doubtful[:left], tile, columns, count, drift.by_group[groups], known)
 
 
 @kernel
@@ -117,7 +125,7 @@ def _groups_beyond(by_group: np.ndarray, allowance: float) -> int:
     return low
 
 
-@helper
+@kernel
 def _plan(
     source: Source, start: int, columns: Columns, drift: Drift, known: Known, tile: Tile, needs: np.ndarray
 ) -> None:
@@ -174,31 +182,55 @@ def _nearer(rows: RawRows, i: int, value: np.ndarray, points: np.ndarray, a: int
 
 
 @helper
-def _settle(
-    source: Source, members: np.ndarray, tile: Tile, columns: Columns, count: int, unscanned_drift: float, known: Known
-) -> None:
-    """Recheck the centres whose scores do not rule them out: in float32, and exactly if that is too close to call."""
-    rows, lens = source.rows, source.lens
-    decisive = columns.whole and count >= len(columns.order)  # the scores alone settle most rows
+def _settle_by_scores(
+    source: Source, members: np.ndarray, coming: np.ndarray, tile: Tile, columns: Columns, count: int, known: Known
+) -> int:
+    """A full scan of all the coordinates settles most rows unread. Lists the others, and returns how many there are."""
+    lens, left, decisive = source.lens, 0, columns.whole and count >= len(columns.order)
     for t, i in enumerate(members):
+        if t < len(coming):  # the next tile's rows travel meanwhile
+            if len(columns.rows.words):
+                prefetch(columns.rows.words[coming[t]])
+            elif len(columns.panels) <= _FEW_GROUPS:
+                prefetch(source.rows.raw[coming[t]])
         scores, square = tile.scores[t][:count], source.squares[i]
         if len(known.excluded):
             scores[columns.position[known.excluded[i]]] = np.inf
-        best, low, high = known.labels[i], 0.0, known.upper[i]
-        loaded = best < 0
-        if loaded or decisive:
+        if decisive or known.labels[i] < 0:
             at, second = least_two(scores)
-            if decisive:
-                most, own = (
-                    scores[at] + score_spread(tile, t, columns, at),
-                    columns.terms[at // GROUP, SQUARE, at % GROUP],
-                )
-                high = distance_ceiling(most, square, own, lens, columns.slack)
-                others = distance_floor(second, square, lens, columns.slack)
-                if high < others:
-                    known.labels[i], known.upper[i], known.lower[i] = columns.order[at], high, others
-                    continue
-            best, loaded = columns.order[at], True
+            most, own = scores[at] + score_spread(tile, t, columns, at), columns.terms[at // GROUP, SQUARE, at % GROUP]
+            high = distance_ceiling(most, square, own, lens, columns.slack) if decisive else np.inf
+            others = distance_floor(second, square, lens, columns.slack)
+            known.labels[i], known.upper[i], known.lower[i] = columns.order[at], high, others
+            if high < others:
+                continue
+            known.upper[i] = np.inf
+        tile.doubtful[left] = t
+        left += 1
+    return left
+
+
+@helper
+def _recheck(
+    source: Source,
+    members: np.ndarray,
+    doubtful: np.ndarray,
+    tile: Tile,
+    columns: Columns,
+    count: int,
+    unscanned_drift: float,
+    known: Known,
+) -> None:
+    """Recheck the centres whose scores do not rule them out: in float32, and exactly if that is too close to call."""
+    rows, lens = source.rows, source.lens
+    for place, t in enumerate(doubtful):
+        if place + 1 < len(doubtful) and known.upper[members[doubtful[place + 1]]] == np.inf:
+            prefetch(rows.raw[members[doubtful[place + 1]]])
+        i = members[t]
+        scores, square = tile.scores[t][:count], source.squares[i]
+        best, low, high = known.labels[i], 0.0, known.upper[i]
+        loaded = high == np.inf
+        if loaded:
             frame_row(rows, i, lens, tile.value, tile.framed)
             low, high = distance_range(tile.framed, square, columns.framed[best], lens)
         if columns.position[best] < count:

@@ -5,50 +5,49 @@ float64 that share is about 2d * 2**-53. In float32, with the dot product taken 
 columns that are then added in float64, it is at most (m + 8) * 2**-24, rounding of a and b included.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from gpuclust.backends.cpu.jit import helper, kernel, unordered_helper
-from gpuclust.backends.cpu.rows import exact_distance
-from gpuclust.backends.protocol import Formula
+from gpuclust.backends.cpu.jit import helper, kernel, lesser, unordered_helper
+from gpuclust.backends.cpu.multiply import BLOCK_ROWS, WIDE, add_products
+from gpuclust.backends.cpu.rows import RawRows, exact_distance, raw_rows, read_row
+from gpuclust.backends.cpu.simd import GROUP, aligned_floats
+from gpuclust.backends.protocol import Block, Formula
 
-_CHUNK = 64
+_CHUNK, _ROWS, _ORIGIN_ROWS = 64, 8 * BLOCK_ROWS, 32
 # A result under this share of |a|^2 + |b|^2 is computed again.
 _DOUBTFUL = {np.float64: 1e-4, np.float32: (_CHUNK + 8) * 2.0**-24 / 0.95e-5}
 _UNDERFLOW = {np.float64: 0.0, np.float32: 2.0**-90}
-_MOST_DOUBTS = 0.05  # beyond this share of pairs, float32 saves nothing
+_MOST_DOUBTS = 0.03  # beyond this share of pairs, float32 saves nothing
 
 
-def product_tile(left: np.ndarray, right: np.ndarray, formula: Formula, result: np.dtype) -> np.ndarray:
-    """The distances between two sets of float64 rows. They are good to 1e-5 if `result` is float32."""
-    origin = left[:32].mean(axis=0)
-    real = (
-        np.float32 if result == np.float32 and _mostly_apart(left[:16] - origin, right[-16:] - origin) else np.float64
-    )
-    (a, left_squares), (b, right_squares) = (_centred(side, origin, real) for side in (left, right))
-    if real is np.float64:
-        tile = a @ b.T
-    else:
-        tile, part = np.zeros((len(a), len(b))), np.empty((len(a), len(b)), np.float32)
-        for start in range(0, len(origin), _CHUNK):
-            _accumulate(np.matmul(a[:, start : start + _CHUNK], b[:, start : start + _CHUNK].T, out=part), tile)
-    _finish(left, right, left_squares, right_squares, _DOUBTFUL[real], _UNDERFLOW[real], int(formula), tile)
-    return tile
+class _Side(NamedTuple):
+    rows: RawRows
+    centred: np.ndarray  # a few rows at a time, or the panels of all the columns
+    squares: np.ndarray
+    value: np.ndarray  # room for one row
 
 
-def _mostly_apart(a: np.ndarray, b: np.ndarray) -> bool:
-    both = (a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1)
-    return bool((both - 2 * a @ b.T <= _DOUBTFUL[np.float32] * both).mean() <= _MOST_DOUBTS)
-
-
-def _centred(rows: np.ndarray, origin: np.ndarray, real: type) -> tuple[np.ndarray, np.ndarray]:
-    centred: np.ndarray = np.empty(rows.shape, real)
-    squares = np.empty(len(rows))
-    _centre(rows, origin, centred, squares)
-    return centred, squares
+def fill_by_product(
+    x: Block, y: Block, formula: Formula, result: np.dtype, out: np.ndarray, top: int, left: int
+) -> None:
+    """Put the distances in `out` from [top, left]. They are good to 1e-5 if `result` is float32."""
+    (m, d), done = y.values.shape, 0
+    origin, padded = np.zeros(d), m + -m % WIDE
+    dots = aligned_floats(_ROWS, padded + GROUP // 2, real=np.float64)  # a power-of-two stride thrashes the cache
+    for real in (np.float32, np.float64)[int(result != np.float32) :]:
+        down = _Side(raw_rows(x), aligned_floats(_ROWS, d, real=real), np.empty(_ROWS), np.empty(d))
+        across = _Side(raw_rows(y), aligned_floats(padded // GROUP, d, GROUP, real=real), np.empty(m), np.empty(d))
+        down.centred[len(x.values) :] = across.centred[m // GROUP :] = 0
+        _pack(across, origin, down.centred[0])
+        bounds = _DOUBTFUL[real], _UNDERFLOW[real], _MOST_DOUBTS if real is np.float32 else 1.0
+        if (done := _fill(down, across, origin, done, dots, *bounds, int(formula), out[top:], left)) == len(x.values):
+            return
 
 
 @unordered_helper
-def _centre_row(row: np.ndarray, origin: np.ndarray, out: np.ndarray) -> float:
+def _centre(row: np.ndarray, origin: np.ndarray, out: np.ndarray) -> float:
     square = 0.0
     for j in range(len(row)):
         out[j] = gap = row[j] - origin[j]
@@ -57,41 +56,64 @@ def _centre_row(row: np.ndarray, origin: np.ndarray, out: np.ndarray) -> float:
 
 
 @kernel
-def _centre(rows: np.ndarray, origin: np.ndarray, out: np.ndarray, squares: np.ndarray) -> None:
-    for i in range(len(rows)):
-        squares[i] = _centre_row(rows[i], origin, out[i])
+def _pack(side: _Side, origin: np.ndarray, centred: np.ndarray) -> None:
+    """Set the origin among the columns, and fill their panels."""
+    m, count = len(side.squares), lesser(len(side.squares), _ORIGIN_ROWS)
+    origin[:] = 0.0
+    for t in range(count):
+        read_row(side.rows, t * m // count, side.value)
+        for j in range(len(origin)):
+            origin[j] += side.value[j] * (1 / count)
+    for c in range(m):
+        read_row(side.rows, c, side.value)
+        side.squares[c], panel, lane = _centre(side.value, origin, centred), side.centred[c // GROUP], c % GROUP
+        for j in range(len(origin)):
+            panel[j, lane] = centred[j]
 
 
 @kernel
-def _accumulate(part: np.ndarray, total: np.ndarray) -> None:
-    for i in range(len(part)):
-        for j in range(part.shape[1]):
-            total[i, j] += part[i, j]
-
-
-@kernel
-def _finish(
-    left: np.ndarray,
-    right: np.ndarray,
-    left_squares: np.ndarray,
-    right_squares: np.ndarray,
+def _fill(
+    down: _Side,
+    across: _Side,
+    origin: np.ndarray,
+    first: int,
+    dots: np.ndarray,
     share: float,
     floor: float,
+    most_doubts: float,
     formula: int,
-    tile: np.ndarray,
-) -> None:
-    """Turn a tile of dot products into distances."""
-    for i in range(len(left)):
-        row, doubtful = tile[i], False
-        for j in range(len(row)):
-            both = left_squares[i] + right_squares[j]
-            row[j] = both - 2 * row[j]
-            doubtful |= row[j] <= share * both + floor
-        if doubtful:
-            for j in range(len(row)):
-                if row[j] <= share * (left_squares[i] + right_squares[j]) + floor:
-                    row[j] = exact_distance(left[i], right[j])
-        finish_squares(row, formula)
+    out: np.ndarray,
+    left: int,
+) -> int:
+    """From row `first`. Returns the row at which it stopped, which is early if too many pairs were doubtful."""
+    n, m, d, doubts = len(down.rows.raw), len(across.squares), len(origin), 0
+    for top in range(first, n, _ROWS):
+        count = lesser(n - top, _ROWS)
+        for t in range(count):
+            read_row(down.rows, top + t, down.value)
+            down.squares[t], dots[t] = _centre(down.value, origin, down.centred[t]), 0.0
+        for column in range(0, m, WIDE * 4 // down.centred.itemsize):
+            for start in range(0, d, _CHUNK):
+                for block in range(0, count, BLOCK_ROWS):
+                    add_products(down.centred, across.centred, dots, block, column, start, lesser(start + _CHUNK, d))
+        for t in range(count):
+            row, own, target, before = dots[t][:m], down.squares[t], out[top + t][left:], doubts
+            for c in range(m):
+                both = own + across.squares[c]
+                row[c] = both - 2 * row[c]
+                doubts += row[c] <= share * both + floor
+            if doubts > most_doubts * m * (top + _ROWS):
+                return top + t
+            if doubts > before:
+                read_row(down.rows, top + t, down.value)
+                for c in range(m):
+                    if row[c] <= share * (own + across.squares[c]) + floor:
+                        read_row(across.rows, c, across.value)
+                        row[c] = exact_distance(down.value, across.value)
+            finish_squares(row, formula)
+            for c in range(m):
+                target[c] = row[c]
+    return n
 
 
 @helper

@@ -8,6 +8,8 @@ from gpuclust.backends.cpu.jit import greater, helper, kernel, lesser
 from gpuclust.backends.cpu.simd import element, laned_distance
 from gpuclust.backends.protocol import SHORT_ROW, Block, Kind
 
+UP, DOWN, UNDERFLOW = 1 + 1e-9, 1 - 1e-9, 1e-150  # these make bounds of the root of an exact distance
+
 
 class RawRows(NamedTuple):
     """A block as read-only bytes, so that one compiled loop serves every kind."""

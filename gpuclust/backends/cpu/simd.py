@@ -15,11 +15,11 @@ GROUP = 16  # scores are written and read in whole groups of this many
 _LANES = 32  # partial sums of the exact distance
 
 
-def aligned_floats(*shape: int) -> np.ndarray:
-    """An empty float32 array that starts on a cache line, so that vector loads do not straddle two."""
+def aligned_floats(*shape: int, real: type = np.float32) -> np.ndarray:
+    """An empty array that starts on a cache line, so that vector loads do not straddle two."""
     size = math.prod(shape)
-    raw = np.empty(size + 16, np.float32)
-    skip = -raw.__array_interface__["data"][0] % 64 // 4
+    raw: np.ndarray = np.empty(size + 16, real)
+    skip = -raw.__array_interface__["data"][0] % 64 // raw.itemsize
     return raw[skip : skip + size].reshape(shape)
 
 
@@ -80,6 +80,23 @@ def set_element(_: Any, raw: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any) -> Any:
+    """Start a contiguous array on its way to the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data, count = _data(context, builder, array, args[0])
+        start, word = builder.bitcast(data, cgutils.voidptr_t), cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [start.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        size = builder.mul(count, count.type(array.dtype.bitwidth // 8))
+        with cgutils.for_range_slice(builder, count.type(0), size, count.type(64)) as (at, _):
+            builder.call(function, [builder.gep(start, [at]), word(0), word(2), word(1)])  # to read, at level two
+        return context.get_dummy_value()
+
+    return types.none(array), generate
+
+
+@intrinsic
 def lowest_bit(_: Any, word: Any) -> Any:
     """The position of the lowest set bit of a uint64, or 64."""
 
@@ -123,6 +140,33 @@ def fixed_shift(length: int) -> Any:
             return context.get_dummy_value()
 
         return types.none(a, types.intp), generate
+
+    return intrinsic(define)
+
+
+def fixed_nearest(count: int) -> Any:
+    """The first of `count` short float64 columns that is nearest to a point, and the two least exact distances."""
+    vector, bits = ir.VectorType(ir.DoubleType(), count), ir.IntType(count)
+    result = types.Tuple((types.int64, types.float64, types.float64))
+
+    def define(_: Any, point: Any, columns: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            (left, size), (right, _) = (
+                _data(context, builder, *pair) for pair in zip((point, columns), args, strict=True)
+            )
+            sums, lane_min = cgutils.alloca_once_value(builder, vector(None)), partial(_lane_min, builder)
+            with cgutils.for_range(builder, size) as loop:
+                own = broadcast(builder, builder.load(builder.gep(left, [loop.index])), count)
+                gap = builder.fsub(own, _load_vector(builder, right, loop.index, vector))
+                builder.store(builder.fadd(builder.load(sums), builder.fmul(gap, gap)), sums)
+            best = _fold(builder, keys := builder.load(sums), lane_min)
+            least = builder.bitcast(builder.fcmp_ordered("==", keys, broadcast(builder, best, count)), bits)
+            first = builder.bitcast(builder.and_(least, builder.neg(least)), ir.VectorType(ir.IntType(1), count))
+            second = _fold(builder, builder.select(first, vector([math.inf] * count), keys), lane_min)
+            at = builder.zext(builder.cttz(least, cgutils.false_bit), ir.IntType(64))
+            return context.make_tuple(builder, result, [at, best, second])
+
+        return result(point, columns), generate
 
     return intrinsic(define)
 

@@ -7,7 +7,7 @@ import numpy as np
 from gpuclust.backends.cpu.bounds import Lens, frame_row, squared_length
 from gpuclust.backends.cpu.codes import Codes, encode
 from gpuclust.backends.cpu.jit import helper, kernel
-from gpuclust.backends.cpu.multiply import BLOCK_ROWS, ERROR, LENGTH, OFFSET, REST, SQUARE, STEP, multiply
+from gpuclust.backends.cpu.multiply import BLOCK_ROWS, ERROR, LENGTH, OFFSET, REST, SQUARE, STEP, score_words
 from gpuclust.backends.cpu.rows import RawRows
 from gpuclust.backends.cpu.simd import GROUP, aligned_floats, count_bits, element, lowest_bit, mark_at_most, set_element
 
@@ -47,6 +47,7 @@ class Tile(NamedTuple):
     scores: np.ndarray
     marks: np.ndarray  # a bit for each column
     survivors: np.ndarray
+    doubtful: np.ndarray  # a place for each row
     value: np.ndarray  # one row in float64
     framed: np.ndarray  # one row in the frame
 
@@ -59,8 +60,8 @@ def empty_tile(columns: Columns) -> Tile:
     scores = aligned_floats(rows, k + GROUP * (k >= 256))  # a power-of-two stride thrashes the cache
     floats, factors = aligned_floats(rows, words), np.zeros((rows, SQUARE), np.float32)
     floats[:] = 0
-    marks, survivors = np.empty(k // 64 + 1, np.uint64), np.empty(k + 4, np.uint32)
-    return Tile(floats.view(np.int32), floats, factors, scores, marks, survivors, np.empty(d), aligned_floats(d))
+    lists = np.empty(k // 64 + 1, np.uint64), np.empty(k + 4, np.uint32), np.empty(rows, np.uint32)
+    return Tile(floats.view(np.int32), floats, factors, scores, *lists, np.empty(d), aligned_floats(d))
 
 
 @helper
@@ -95,7 +96,7 @@ def score_tile(source: Source, members: np.ndarray, columns: Columns, count: int
         step, length, error, rest = terms[STEP], terms[LENGTH], terms[ERROR], terms[REST]
         factors[STEP], factors[REST] = -2 * step, -2 * rest
         factors[LENGTH], factors[ERROR] = -2 * error, -2 * (length + error)
-    multiply(depth, tile.words, tile.factors, len(members), columns.panels, columns.terms, count, tile.scores)
+    score_words(depth, tile.words, tile.factors, len(members), columns.panels, columns.terms, count, tile.scores)
 
 
 @helper

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuclust.backends.cpu.distances import distance_tile
+from gpuclust.backends.cpu.distances import as_block, distance_tile
 from gpuclust.backends.cpu.jit import kernel
 from gpuclust.backends.cpu.rows import exact_distance, raw_rows, take
 from gpuclust.backends.cpu.threads import Workers
@@ -27,7 +27,7 @@ def weighted_sums(
             for start in range(share * _ROWS, n, shares * _ROWS):
                 values = room[: n - start]
                 take(raw, np.arange(start, start + len(values)), values)
-                weights = distance_tile(points[some], values, Formula.SQEUCLIDEAN, 2.0, points.dtype)
+                weights = distance_tile(as_block(points[some]), as_block(values), Formula.SQEUCLIDEAN)
                 if weighting == Weighting.FLAT:
                     _flat_weights(weights, points[some], values, limit)
                 else:
