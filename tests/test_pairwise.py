@@ -3,19 +3,8 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import gpuclust as gc
+from tests.density.textbook import METRICS
 from tests.reference import rng, unit
-
-METRICS = [
-    "euclidean",
-    "sqeuclidean",
-    "cosine",
-    "correlation",
-    "manhattan",
-    "chebyshev",
-    "minkowski",
-    "hamming",
-    "jaccard",
-]
 
 
 def reference(X, Y, metric, p=2.5):

@@ -9,6 +9,7 @@ about 2^-21 of the squared lengths that it came from, and p magnifies that. A ro
 move by 1e-4 is left out, for a float64 step. What is left is noise that the sums over the rows average away.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -20,6 +21,17 @@ class Pull(NamedTuple):
     rows: np.ndarray  # (k, d): of u^m * row
     weights: np.ndarray  # (k,): of u^m
     cost: float  # of u^m * s, over the centres too
+
+
+def total_pull(pulls: Iterable[Pull]) -> Pull:
+    """The sum, in float64 and in order, of at least one."""
+    first = next(pulls := iter(pulls))
+    rows, weights, cost = first.rows.astype(np.float64), first.weights.astype(np.float64), first.cost
+    for pull in pulls:
+        rows += pull.rows
+        weights += pull.weights
+        cost += pull.cost
+    return Pull(rows, weights, cost)
 
 
 class RoughSteps(Protocol):

@@ -1,6 +1,8 @@
 """The `gpuclust` command. Each subcommand imports the library only when it runs, so help is instant."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -12,6 +14,9 @@ from gpuclust.cli import assign, cluster, dedup, demo, doctor, score, sweep
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # the process is ours. Searching the libraries' objects for cycles is a fifth of a short run
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     parser = argparse.ArgumentParser(prog="gpuclust", description="Exact, fast clustering on NVIDIA GPUs and the CPU.")
     parser.add_argument("--version", action="version", version=f"gpuclust {gpuclust.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

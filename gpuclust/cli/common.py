@@ -4,7 +4,6 @@ import argparse
 import json
 import math
 import sys
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -112,13 +111,13 @@ def on_cluster(args: argparse.Namespace, X: Any, table: Any) -> Iterator[Any]:
         from distributed import Client
 
         from gpuclust.io.dask_arrays import dask_array
+        from gpuclust.sharding.cluster import large_arguments
     except ImportError as error:
         raise ValueError('--scheduler needs Dask: pip install "dask[array,distributed]"') from error
     with Client(args.scheduler, timeout=10) as client:
         if not (workers := sum(client.nthreads().values())):
             raise ValueError(f"the scheduler at {args.scheduler} has no workers")
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
+        with large_arguments():
             yield dask_array(X if table else args.input, workers)
 
 

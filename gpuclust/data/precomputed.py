@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from gpuclust.backends.cpu.threads import Workers
 from gpuclust.backends.protocol import floats_of
 from gpuclust.data.inputs import Matrix, as_host_floats, as_host_numbers
 from gpuclust.data.rows import workspace
@@ -15,27 +16,43 @@ _SIDE = 512
 _ALL_BITS = 2**63 - 1
 _ROUNDING = 1e-5  # of the largest distance: how far under zero `1 - similarity` may fall
 _SLOPPINESS = 0.01  # of the largest distance: more than rounding could put on the diagonal, or between the halves
+_CLOSE = 1e-3
 
 
 class DenseDistances:
     """With `square`, they are between the rows of one set, and the lesser of [i, j] and [j, i] counts."""
 
     def __init__(self, matrix: Matrix, square: bool) -> None:
-        with workspace("cpu", None) as space:
+        with workspace("cpu", None) as space, (workers := Workers()).running():
             rows = space.load(matrix)
-        self._values, self._kind, self.shape = rows.block.values, matrix.kind, (rows.n, rows.d)
-        largest, tops = rows.extent.columns.max(), range(0, rows.n, _SIDE)
-        least = np.concatenate([self._read(slice(top, top + _SIDE), slice(None)).min(axis=1) for top in tops])
-        if (negative := least < -_ROUNDING * largest).any():
-            raise ValueError(f"the precomputed X has a negative distance in row {negative.argmax()}")
-        self._lopsided = square and self._check_square(_SLOPPINESS * largest)
+            self._values, self._kind, self.shape = rows.block.values, matrix.kind, (rows.n, rows.d)
+            self._largest, tops = float(rows.extent.columns.max()), range(0, rows.n, _SIDE)
+            threads = workers.count if rows.n > _SIDE else 1
+            for _ in workers.in_order(self._check_signs, tops, threads):
+                pass
+            if square:
+                _require_square(self.shape)
+                _require_zero_diagonal(floats_of(self._values.diagonal(), self._kind), _SLOPPINESS * self._largest)
+            self._skew = max(skew for _, skew in workers.in_order(self._check_halves, tops, threads)) if square else 0.0
         self._blotted = square and self._values.diagonal().any()
 
     def tile(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         tile = self._read(_run(rows), _run(columns))
-        if self._lopsided:
+        if self._skew:
             tile = np.minimum(tile, self._read(_run(columns), _run(rows)).T)
-        tile = np.maximum(tile, 0, dtype=np.float64, order="C")
+        return self._unblotted(np.maximum(tile, 0, dtype=np.float64, order="C"), rows, columns)
+
+    @property
+    def has_floors(self) -> bool:
+        """Whether `floors` would be close, and within float32's range."""
+        return 1e-20 < self._largest < 1e20 and self._skew <= _CLOSE * self._largest
+
+    def floors(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """At most `tile`, up to float32's rounding. It reads one half only, as the other would miss the cache."""
+        tile = self._read(_run(rows), _run(columns))
+        return self._unblotted((tile - self._skew * (1 + 1e-6)).astype(np.float32, "C", copy=False), rows, columns)
+
+    def _unblotted(self, tile: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         if self._blotted:
             tile[rows[:, None] == columns] = 0
         return tile
@@ -44,20 +61,21 @@ class DenseDistances:
         both_listed = isinstance(rows, np.ndarray) and isinstance(columns, np.ndarray)
         return floats_of(self._values[rows[:, None] if both_listed else rows, columns], self._kind)  # type: ignore[index]
 
-    def _check_square(self, tolerance: float) -> bool:
-        """Returns whether the two halves differ at all."""
-        _require_square(self.shape)
-        _require_zero_diagonal(floats_of(self._values.diagonal(), self._kind), tolerance)
-        lopsided = False
-        for top in range(0, self.shape[0], _SIDE):
-            for left in range(top, self.shape[0], _SIDE):
-                down, across = slice(top, top + _SIDE), slice(left, left + _SIDE)
-                gaps = np.abs(self._read(down, across) - self._read(across, down).T)
-                if (widest := gaps.max()) > tolerance:
-                    i, j = np.argwhere(gaps > tolerance)[0] + (top, left)
-                    raise ValueError(f"the precomputed X is not symmetric: [{i}, {j}] and [{j}, {i}] differ")
-                lopsided |= bool(widest)
-        return lopsided
+    def _check_signs(self, top: int) -> None:
+        negative = self._read(slice(top, top + _SIDE), slice(None)).min(axis=1) < -_ROUNDING * self._largest
+        if negative.any():
+            raise ValueError(f"the precomputed X has a negative distance in row {top + negative.argmax()}")
+
+    def _check_halves(self, top: int) -> float:
+        """Returns the most by which these rows differ from their columns."""
+        skew, tolerance = 0.0, _SLOPPINESS * self._largest
+        for left in range(top, self.shape[0], _SIDE):
+            down, across = slice(top, top + _SIDE), slice(left, left + _SIDE)
+            gaps = self._read(down, across) - self._read(across, down).T
+            if (skew := max(skew, float(np.abs(gaps, out=gaps).max()))) > tolerance:
+                i, j = np.argwhere(gaps > tolerance)[0] + (top, left)
+                raise ValueError(f"the precomputed X is not symmetric: [{i}, {j}] and [{j}, {i}] differ")
+        return skew
 
 
 def is_flat(data: Any) -> bool:

@@ -54,7 +54,7 @@ class Checkpoint:
 
     def require_same(self, name: str, value: Any) -> None:
         """For what only the fit can work out, such as the centres that a function gives."""
-        if self._path is not None and self._contents["checkpoint"].setdefault(name, digest(value)) != digest(value):
+        if self._path is not None and self._contents["checkpoint"].setdefault(name, own := digest(value)) != own:
             raise self._refusal(name)
 
     def _refusal(self, name: str) -> ValueError:

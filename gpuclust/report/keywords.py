@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
-from sklearn.feature_extraction.text import CountVectorizer
 
 _LONGEST_TEXT = 2000
 
 
 def keywords(texts: Sequence[str], labels: np.ndarray, k: int, count: int) -> list[list[str]]:
     """By the share of a cluster's texts that have a word, times the log of how much commoner it is there."""
+    from sklearn.feature_extraction.text import CountVectorizer  # slow to import, and most summaries have no texts
+
     vectorizer = CountVectorizer(stop_words="english", token_pattern=r"\b[^\W\d_][\w-]*\w\b", binary=True)
     try:
         present = vectorizer.fit_transform([text[:_LONGEST_TEXT] for text in texts]).tocoo()

@@ -1,8 +1,10 @@
 """The step of fuzzy c-means: rough for the rows where that is good enough, and in float64 for the rest."""
 
+from itertools import chain
+
 import numpy as np
 
-from gpuclust.backends.fuzzy import Pull, RoughSteps, doubt
+from gpuclust.backends.fuzzy import Pull, RoughSteps, doubt, total_pull
 from gpuclust.backends.protocol import SHORT_ROW, Frame, Kind
 from gpuclust.data.memory import check_host_memory
 from gpuclust.data.rows import Rows
@@ -35,18 +37,14 @@ class FuzzySteps:
         if self._rough is None or doubt(m, 0.0)[0] >= 1:
             return backend.fuzzy_pull(rows.block, self._weights, centres, m)
         framed, unsure = self._rough.pull(centres, m)
-        sums, weights, cost = (
-            framed.rows / zoom + np.outer(framed.weights, origin),
-            framed.weights,
-            framed.cost / zoom**2,
-        )
         step = max(_GATHER_FLOATS // rows.d, 1)
-        for some in (unsure[first : first + step] for first in range(0, len(unsure), step)):
-            rest = backend.fuzzy_pull(rows.block.gather(some), self._weights.take(some), centres, m)
-            sums, weights, cost = sums + rest.rows, weights + rest.weights, cost + rest.cost
-        if (faint := weights.min() < _LEAST_PULL * rows.n) or 2 * len(unsure) > rows.n:
+        rough = Pull(framed.rows / zoom + np.outer(framed.weights, origin), framed.weights, framed.cost / zoom**2)
+        pieces = (unsure[first : first + step] for first in range(0, len(unsure), step))
+        rest = (backend.fuzzy_pull(rows.block.gather(some), self._weights.take(some), centres, m) for some in pieces)
+        total = total_pull(chain([rough], rest))
+        if (faint := total.weights.min() < _LEAST_PULL * rows.n) or 2 * len(unsure) > rows.n:
             self._rough = None
-        return self.pull(centres, m) if faint else Pull(sums, weights, cost)
+        return self.pull(centres, m) if faint else total
 
 
 def memberships(rows: Rows, centres: np.ndarray, m: float, start: int = 0, stop: int | None = None) -> np.ndarray:

@@ -76,6 +76,7 @@ class Neighbours:
     rows: Rows | None  # the first set, unless the distances were precomputed
     measure: Callable[[np.ndarray, np.ndarray], DistanceTile] | None  # dense distances, unless they are a graph
     workers: Workers
+    matrix: DenseDistances | None = None  # the user's, if the row numbers are its own
 
     @property
     def n(self) -> int:
@@ -94,7 +95,9 @@ class Neighbours:
         """Scans within some of one set's rows, which ascend. Row numbers become positions in `members`."""
         if len(members) == self.n:
             return self
-        return replace(self, join=_Among(self.join, members), shape=(len(members),) * 2, rows=None, measure=None)
+        return replace(
+            self, join=_Among(self.join, members), shape=(len(members),) * 2, rows=None, measure=None, matrix=None
+        )
 
     @contextmanager
     def part(self, members: np.ndarray) -> Iterator["Neighbours"]:
@@ -109,7 +112,7 @@ class Neighbours:
         def measure(rows: np.ndarray, columns: np.ndarray) -> DistanceTile:
             return whole(members[rows], members[columns])
 
-        yield replace(self, join=DenseJoin(measure), shape=(len(members),) * 2, measure=measure)
+        yield replace(self, join=DenseJoin(measure), shape=(len(members),) * 2, measure=measure, matrix=None)
 
     def nearest(
         self,
@@ -238,6 +241,7 @@ def precomputed_neighbours(
     join = DenseJoin(measure) if dense else GraphJoin(distances)
     metric, workers = Metric("precomputed"), Workers()
     with workers.running():
-        yield Neighbours(
+        search = Neighbours(
             join, distances.shape, within, metric, budget, progress, None, measure if dense else None, workers
         )
+        yield replace(search, matrix=distances) if isinstance(distances, DenseDistances) else search

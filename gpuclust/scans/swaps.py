@@ -17,6 +17,9 @@ from gpuclust.scans.search import frame_for
 
 def floors_of(search: Neighbours) -> Floors:
     rows, metric, workers = search.rows, search.metric, search.workers
+    if search.matrix and search.matrix.has_floors:
+        scores = Scores(search.matrix.floors, cost=0.1, mirrored=False, dtype=np.float32)
+        return ListedFloors(scores, search.n, workers, workers.count)
     if rows is None or metric.function:
         calls = metric.function is not None
         scores = Scores(exact_measure(search), cost=1.0 if calls else 0.3, mirrored=calls)
@@ -33,7 +36,7 @@ def exact_measure(search: Neighbours) -> Callable[[np.ndarray, np.ndarray], np.n
         return lambda a, b: require_addable(measure(a, b).distances)
     values, kind, scale = rows.block
     block = Block(rows.backend.to_host(values), kind, rows.backend.to_host(scale))
-    return partial(exact_tile, block, FORMULAS[metric.name], metric.p, search.workers)
+    return partial(exact_tile, block, block, FORMULAS[metric.name], metric.p, search.workers)
 
 
 def nearest_members(search: Neighbours, members: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

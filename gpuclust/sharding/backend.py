@@ -1,6 +1,5 @@
 """`protocol.Backend` over spans of rows. Each method names its task, and how the results merge."""
 
-import functools
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -9,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gpuclust.backends.cpu.backend import CpuBackend
-from gpuclust.backends.fuzzy import Pull
+from gpuclust.backends.fuzzy import Pull, total_pull
 from gpuclust.backends.protocol import Backend, Block, Extent, FixedPoint, Formula, Frame, Reduction
 from gpuclust.sharding import tasks
 from gpuclust.sharding.cluster import Cluster
@@ -89,7 +88,7 @@ class ShardedBackend:
         _filled(out, self.run(tasks.memberships, block, (), centres, m, most=_rows_for(out)))
 
     def fuzzy_pull(self, block: Block, weights: np.ndarray, centres: np.ndarray, m: float) -> Pull:
-        return _total(pull for _, pull in self.run(tasks.fuzzy_pull, block, [weights], centres, m))
+        return total_pull(pull for _, pull in self.run(tasks.fuzzy_pull, block, [weights], centres, m))
 
     def rough_steps(self, block: Block, weights: np.ndarray, frame: Frame, spare_bytes: Callable[[], int]) -> "_Rough":
         return _Rough(self, block, weights, frame)
@@ -167,7 +166,7 @@ class _Rough:
                 unsure.append(everyone[positions][rows])
                 yield pull
 
-        return _total(pulls()), np.concatenate(unsure)
+        return total_pull(pulls()), np.concatenate(unsure)
 
 
 def on_host(block: Block) -> Block:
@@ -182,7 +181,3 @@ def _filled(out: np.ndarray, results: Iterator[tuple[Any, Any]]) -> np.ndarray:
     for positions, result in results:
         out[positions] = result
     return out
-
-
-def _total(pulls: Iterator[Pull]) -> Pull:
-    return functools.reduce(lambda a, b: Pull(a.rows + b.rows, a.weights + b.weights, a.cost + b.cost), pulls)

@@ -120,7 +120,7 @@ def _same(value: Any) -> Any:
 
 
 @contextmanager
-def _large_arguments() -> Iterator[None]:
+def large_arguments() -> Iterator[None]:
     with warnings.catch_warnings():  # scattering them, as it advises, would lose them with a worker
         warnings.filterwarnings("ignore", "Sending large graph")
         yield
@@ -146,7 +146,7 @@ class Cluster:
     ) -> Iterator[tuple[Any, Any]]:
         values, name = block.values, None if memory is None else memory.setdefault("name", uuid.uuid4().hex)
         spans = [piece for span in values.spans() for piece in span.cut(most or span.size)]
-        with _large_arguments():
+        with large_arguments():
             shared: Any = _Parcel(*arguments)
             if len(spans) > 2 * self.workers:  # they go to the cluster once, and not with each task
                 shared = self._client.submit(_same, shared, pure=False)
@@ -168,7 +168,7 @@ class Cluster:
         started = []
         for *sides, arguments in jobs:
             chunks, orders = zip(*((None, None) if side is None else self._sent(side) for side in sides), strict=True)
-            with _large_arguments():
+            with large_arguments():
                 started.append(
                     self._client.submit(_run, _Parcel(task, orders, arguments), _Parcel(), *chunks, pure=False)
                 )

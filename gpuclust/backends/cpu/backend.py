@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.cpu import direct, rows
-from gpuclust.backends.cpu.distances import distance_tile, distances
+from gpuclust.backends.cpu.distances import distance_tile, distances, exact_tile
 from gpuclust.backends.cpu.floors import ListedFloors, Scores, product_scores
 from gpuclust.backends.cpu.fuzzy import CpuRoughSteps, fuzzy_pull, memberships
 from gpuclust.backends.cpu.gains import gains
+from gpuclust.backends.cpu.listed_joins import DenseJoin, DistanceTile
 from gpuclust.backends.cpu.nearest import ScreenedTracker
 from gpuclust.backends.cpu.reductions import reduce_tile
 from gpuclust.backends.cpu.rows import raw_rows, read_cost
@@ -33,6 +34,9 @@ from gpuclust.backends.protocol import (
     Tracker,
     Weighting,
 )
+from gpuclust.backends.queries import Join
+
+_FEW_ROWS = 6  # so few measure every column sooner than a screen takes them in
 
 
 class CpuScreen:
@@ -128,7 +132,10 @@ class CpuBackend:
     def join_bytes(self, x: Block, y: Block) -> int:
         return self.screen_bytes(x)
 
-    def join(self, x: Block, y: Block, frame: Frame, spare_bytes: Callable[[], int]) -> ScreenedJoin:
+    def join(self, x: Block, y: Block, frame: Frame, spare_bytes: Callable[[], int]) -> Join:
+        if len(x.values) <= _FEW_ROWS:
+            exact = functools.partial(exact_tile, x, y, Formula.SQEUCLIDEAN, 2.0, self.workers)
+            return DenseJoin(lambda rows, columns: DistanceTile(exact(rows, columns)), side=1 << 16)
         return ScreenedJoin(Scanner(x, frame, spare_bytes, self.workers), y)
 
     def floors(self, block: Block, frame: Frame, formula: Formula, p: float, precision: np.dtype) -> ListedFloors:

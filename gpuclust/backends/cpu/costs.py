@@ -17,6 +17,8 @@ from gpuclust.backends.cpu.simd import GROUP
 _ENCODE = 12  # rounding one coordinate
 _STORE = 100  # writing one word to a fresh page
 _RECHECK, _RECHECK_OVERHEAD = 6, 1500  # one coordinate of a direct difference, and the rest of it
+_ROW_OVERHEAD = 6000  # turning to a row that has any survivor
+_MARGIN = 1.7
 
 
 def product_cost(coding: Coding, k: int) -> float:
@@ -25,15 +27,18 @@ def product_cost(coding: Coding, k: int) -> float:
 
 def fetch_cost(coding: Coding, d: int, stored: bool) -> float:
     """Bringing a row into a tile."""
-    return read_cost(coding.words) if stored else read_cost(d) + _ENCODE * d * (coding.depth > 1)
+    return read_cost(coding.words // 2) if stored else read_cost(d) + _ENCODE * d * (coding.depth > 1)
 
 
 def storing_cost(coding: Coding, d: int) -> float:
     return 2 * read_cost(d) + (_ENCODE + d * (coding.width < d)) * coding.width + _STORE * coding.words
 
 
-def recheck_cost(survivors: float, d: int) -> float:
-    return survivors * (_RECHECK * d + _RECHECK_OVERHEAD) + 2 * min(survivors, 1) * read_cost(d)
+def recheck_cost(survivors: float, coding: Coding, d: int, nearest: bool) -> float:
+    """All the coordinates may settle the `nearest` centre with the row unread, but only by a wider margin."""
+    if nearest:
+        survivors = _MARGIN * survivors if coding.width == d else survivors + 1
+    return survivors * (_RECHECK * d + _RECHECK_OVERHEAD) + min(survivors, 1) * (2 * read_cost(d) + _ROW_OVERHEAD)
 
 
 def needless_survivors(

@@ -61,12 +61,12 @@ def _fill(x: Block, y: Block, formula: Formula, p: float, result: np.dtype, out:
 
 
 def exact_tile(
-    block: Block, formula: Formula, p: float, workers: Workers, few: np.ndarray, many: np.ndarray
+    x: Block, y: Block, formula: Formula, p: float, workers: Workers, few: np.ndarray, many: np.ndarray
 ) -> np.ndarray:
-    """The distances between two lists of the block's rows, to the bit as a join gives them."""
-    raw, d = raw_rows(block), block.values.shape[1]
+    """The distances from a few of x's rows to many of y's, to the bit as a join gives them."""
+    raw, d = raw_rows(y), y.values.shape[1]
     left, out = np.empty((len(few), d)), np.empty((len(few), len(many)))
-    take(raw, few, left)
+    take(raw_rows(x), few, left)
 
     def task(start: int, stop: int) -> None:
         if formula <= Formula.HALF_SQEUCLIDEAN:
@@ -74,7 +74,7 @@ def exact_tile(
             return
         for first in range(start, stop, 256):
             some = slice(first, min(first + 256, stop))
-            out[:, some] = distance_tile(as_block(left), block.gather(many[some]), formula, p)
+            out[:, some] = distance_tile(as_block(left), y.gather(many[some]), formula, p)
 
     workers.over_ranges(task, len(many), read_cost(d) * (1 + len(few) / 4))
     return out

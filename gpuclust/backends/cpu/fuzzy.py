@@ -1,7 +1,7 @@
 """Memberships and the step of fuzzy c-means (see `backends/fuzzy.py`). A tile has a line for each centre."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from gpuclust.backends.cpu.distances import as_block, distance_tile
 from gpuclust.backends.cpu.jit import greater, kernel, lesser
 from gpuclust.backends.cpu.rows import RawRows, raw_rows, take
 from gpuclust.backends.cpu.threads import Workers
-from gpuclust.backends.fuzzy import Pull, doubt
+from gpuclust.backends.fuzzy import Pull, doubt, total_pull
 from gpuclust.backends.protocol import Block, Formula, Frame
 
 _TILE_FLOATS, _TILE_ROWS = 1 << 16, (128, 4096)
@@ -54,19 +54,11 @@ def _add_up(part: Callable[[slice], Pull], n: int, centres: np.ndarray, workers:
     span = step * -(-n // (step * _SHARES))
 
     def share(first: int) -> Pull:
-        return total(part(slice(at, min(at + step, n))) for at in range(first, min(first + span, n), step))
-
-    def total(pulls: Iterator[Pull]) -> Pull:
-        rows, weights, cost = np.zeros(centres.shape), np.zeros(len(centres)), 0.0
-        for pull in pulls:
-            rows += pull.rows
-            weights += pull.weights
-            cost += pull.cost
-        return Pull(rows, weights, cost)
+        return total_pull(part(slice(at, min(at + step, n))) for at in range(first, min(first + span, n), step))
 
     if n <= step:
         return share(0)
-    return total(pull for _, pull in workers.in_order(share, range(0, n, span), workers.count))
+    return total_pull(pull for _, pull in workers.in_order(share, range(0, n, span), workers.count))
 
 
 def fuzzy_pull(block: Block, weights: np.ndarray, centres: np.ndarray, m: float, workers: Workers) -> Pull:

@@ -30,16 +30,16 @@ class DistanceTile(NamedTuple):
 class DenseJoin:
     wants_shuffle = False
 
-    def __init__(self, measure: Callable[[np.ndarray, np.ndarray], DistanceTile]) -> None:
-        self._measure = measure
+    def __init__(self, measure: Callable[[np.ndarray, np.ndarray], DistanceTile], side: int = _SIDE) -> None:
+        self._measure, self._side = measure, side
 
     def run(self, query: Query, rows: np.ndarray, columns: np.ndarray, done: Callable[[float], None]) -> None:
-        symmetric = columns is rows
-        for top in range(query.first_row, len(rows), _SIDE):
+        symmetric, side = columns is rows, self._side
+        for top in range(query.first_row, len(rows), side):
             done((top / len(rows)) ** (1 + symmetric))
-            some = rows[top : top + _SIDE]
-            for left in range(0, top + 1 if symmetric else len(columns), _SIDE):
-                others = some if symmetric and left == top else columns[left : left + _SIDE]
+            some = rows[top : top + side]
+            for left in range(0, top + 1 if symmetric else len(columns), side):
+                others = some if symmetric and left == top else columns[left : left + side]
                 if not _visit_tile(query, self._measure(some, others), top, left, symmetric, NO_LOCKS):
                     return
 

@@ -70,10 +70,8 @@ class Scanner:
             framed = np.empty(points.shape, np.float32)
             bounds.frame_points(points, self.source.lens, framed, np.empty(len(points), np.float32))
             shares = costs.needless_survivors(self._framed(tried), framed, self._axes, lambda gaps: reach(tried, gaps))
-            # With only a head, a row must be read to learn how near its nearest is.
             scan_costs = {
-                coding: costs.product_cost(coding, k)
-                + costs.recheck_cost(share * k + (joined is None and coding.width < d), d)
+                coding: costs.product_cost(coding, k) + costs.recheck_cost(share * k, coding, d, joined is None)
                 for coding, share in shares.items()
             }
             return self._cheapest(scan_costs, scans)

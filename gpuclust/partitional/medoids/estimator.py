@@ -139,7 +139,8 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighbourEstim
             assert search.measure is not None
             out, step = np.empty((search.n, len(columns))), 1 << 14
             for first in range(0, search.n, step):
-                out[first : first + step] = search.measure(np.arange(search.n)[first : first + step], columns).distances
+                some = np.arange(first, min(first + step, search.n))
+                out[first : first + step] = search.measure(some, columns).distances
             return out
 
     def score(self, X: Any, y: Any = None) -> float:
