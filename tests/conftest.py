@@ -54,9 +54,9 @@ def coding(request, monkeypatch):
         chosen = codes.Coding(depth, width or self.d)
         used.append(chosen)
         if width and not self._axes.size:
-            self._find_axes()
+            self._find_axes(width)
         stored = width or (depth > 1 and len(used) % 2)
-        return scanner.Plan(chosen, self._coded_rows(chosen)) if stored else scanner.Plan(chosen)
+        return self._storing(chosen) if stored else scanner.Plan(chosen)
 
     monkeypatch.setattr(scanner.Scanner, "plan", plan)
     monkeypatch.setattr(scanner.Scanner, "precise_plan", plan)

@@ -88,7 +88,7 @@ class Workspace:
         """Place and validate the rows. With `unit`, they are read at length one, though never rewritten."""
         backend, values = self.backend, matrix.values
         if isinstance(backend, ShardedBackend):
-            values = Shards.of(values)
+            values = Shards.of(values if matrix.gpu is None else matrix.on_host().values)  # beside a Dask array
         elif backend.name == "cpu" and matrix.gpu is not None:
             values = values.get()
         elif isinstance(values, Shards):

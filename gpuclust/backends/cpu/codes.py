@@ -77,8 +77,6 @@ def encode(
 
 
 @kernel
-def encode_rows(
-    coordinates: np.ndarray, squares: np.ndarray, whole: bool, depth: int, slack: float, first: int, codes: Codes
-) -> None:
-    for t in range(len(coordinates)):
-        encode(coordinates[t], squares[t], whole, depth, slack, codes.words[first + t], codes.terms[first + t])
+def encode_heads(heads: np.ndarray, squares: np.ndarray, depth: int, slack: float, first: int, codes: Codes) -> None:
+    for t in range(len(heads)):
+        encode(heads[t], squares[t], False, depth, slack, codes.words[first + t], codes.terms[first + t])

@@ -11,17 +11,17 @@ def spread(n: int, count: int) -> np.ndarray:
     return np.arange(count) * n // count
 
 
-def widest(d: int) -> int:
-    """The most coordinates worth keeping, or 0."""
-    return max((width for width in WIDTHS if 2 * width <= d), default=0)
-
-
 def basis_rows(n: int, d: int) -> int:
     return min(n, max(n // 16, 2048), 2**22 // d + 1024)
 
 
-def basis_cost(n: int, d: int) -> float:
-    return 4.0 * basis_rows(n, d) * d * widest(d) + 200.0 * d * widest(d) ** 2 + 2e8
+def affordable_width(n: int, d: int, work: float) -> int:
+    """The most axes that are worth keeping, and that this much work would find; or 0."""
+
+    def cost(width: int) -> float:
+        return basis_rows(n, d) * d * min(d, 10 * width) + 100.0 * d * width**2 + 2e8
+
+    return max((width for width in WIDTHS if 2 * width <= d and cost(width) <= work), default=0)
 
 
 def principal_axes(sample: np.ndarray, width: int) -> np.ndarray:

@@ -7,18 +7,20 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.cpu import bounds, costs, heads
-from gpuclust.backends.cpu.codes import Codes, Coding, empty_codes, encode_rows
+from gpuclust.backends.cpu.codes import Codes, Coding, empty_codes, encode_heads
 from gpuclust.backends.cpu.multiply import OFFSET, SQUARE
 from gpuclust.backends.cpu.rows import raw_rows, read_cost
 from gpuclust.backends.cpu.simd import GROUP, aligned_floats
 from gpuclust.backends.cpu.threads import Workers
-from gpuclust.backends.cpu.tiles import Columns, Source, Tile, empty_tile, fill_columns, frame_rows
+from gpuclust.backends.cpu.tiles import Columns, Source, Tile, empty_tile, encode_whole_rows, fill_columns, frame_rows
 from gpuclust.backends.protocol import Block, Frame
 
-_OTHER_BYTES_A_ROW = 128
+_OTHER_BYTES_A_ROW, _ROTATED_ROWS = 128, 512
 _PROBE_ROWS, _PROBE_COST = (16, 64), 6e7
+_LEAST_POINTS, _LEAST_WIDTH = 32, 64  # for a basis
+_BETTER = 0.9  # new codes must beat the plan at hand by more than a probe is off
 _PAYBACK = 6  # a probe or a basis waits for this many times its cost in scans
-_NO_CODES = empty_codes(0, 0)
+_NO_CODES, _NO_AXES = empty_codes(0, 0), np.empty((0, 0), np.float32)
 
 Reach = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -26,6 +28,7 @@ Reach = Callable[[np.ndarray, np.ndarray], np.ndarray]
 class Plan(NamedTuple):
     coding: Coding
     codes: Codes = _NO_CODES  # the rows', if they are stored
+    axes: np.ndarray = _NO_AXES
 
 
 class Scanner:
@@ -36,7 +39,7 @@ class Scanner:
         # A fit keeps to half its input's size plus 256 MB, so the codes get what its other arrays leave.
         self._most_bytes = block.values.nbytes / 2 + 96e6 - _OTHER_BYTES_A_ROW * self.n
         self._spare_bytes, self._choosing = spare_bytes, threading.Lock()
-        self._axes = np.empty((0, 0), np.float32)
+        self._axes = _NO_AXES
         self._stored: Plan | None = None
         self._work = self._forgone = 0.0
 
@@ -63,8 +66,9 @@ class Scanner:
             self._work += work
             if work < _PAYBACK * (_PROBE_COST + 4 * len(points) * read_cost(d)):
                 return usual
-            if len(points) >= 32 and not self._axes.size and self._work > 2 * _PAYBACK * heads.basis_cost(n, d):
-                self._find_axes()
+            width = heads.affordable_width(n, d, self._work / (2 * _PAYBACK)) * (len(points) >= _LEAST_POINTS)
+            if width >= max(min(_LEAST_WIDTH, d // 4), 1.5 * self._axes.shape[1], 1):
+                self._find_axes(width)
             count = min(max(int(n * scans) // 512, _PROBE_ROWS[0]), _PROBE_ROWS[1])
             tried = heads.spread(n, count) if joined is None else joined
             framed = np.empty(points.shape, np.float32)
@@ -80,30 +84,28 @@ class Scanner:
         def cost(coding: Coding, stored: bool) -> float:
             return scans * (scan_costs[coding] + costs.fetch_cost(coding, self.d, stored))
 
-        at_hand = [Plan(coding) for coding in scan_costs if coding.width == self.d] + [self._stored] * bool(
-            self._stored
-        )
-        least, best = min(
-            ((cost(plan.coding, bool(plan.codes.words.size)), plan) for plan in at_hand if plan),
-            key=lambda pair: pair[0],
-        )
-        # The codes that new ones replace may still be in use.
-        room = min(self._most_bytes, self._spare_bytes()) - (self._stored.codes.words.nbytes if self._stored else 0)
-        storable = [
-            coding for coding in scan_costs if coding.depth > 1 and 4 * (coding.words + SQUARE) * self.n <= room
-        ]
-        if not storable:
-            return best
-        new = min(storable, key=lambda coding: cost(coding, True) + costs.storing_cost(coding, self.d))
-        self._forgone += max(0.9 * least - cost(new, True), 0)
-        if self._forgone < costs.storing_cost(new, self.d):
-            return best
-        self._stored, self._forgone = Plan(new, self._coded_rows(new)), 0.0
-        return self._stored
+        def worth_storing(room: float) -> Coding | None:
+            fitting = (one for one in scan_costs if one.depth > 1 and 4 * (one.words + SQUARE) * self.n <= room - held)
+            return min(fitting, key=lambda one: cost(one, True) + costs.storing_cost(one, self.d), default=None)
 
-    def _find_axes(self) -> None:
-        width, spare = heads.widest(self.d), self._spare_bytes()
-        if width and min(self._most_bytes, spare) >= self.n * heads.WIDTHS[2]:
+        best = Plan(min((one for one in scan_costs if one.width == self.d), key=lambda one: cost(one, False)))
+        least, held = cost(best.coding, False), 0
+        if old := self._stored:
+            held = old.codes.words.nbytes  # they may still be in use when new ones replace them
+            if cost(old.coding, True) < least:
+                best, least = old, cost(old.coding, True)
+        new = worth_storing(self._most_bytes)
+        if new and cost(new, True) < _BETTER * least:
+            new = worth_storing(min(self._most_bytes, self._spare_bytes()))  # asking takes time
+            self._forgone += max(_BETTER * least - cost(new, True), 0) if new else 0
+        if new and self._forgone >= costs.storing_cost(new, self.d):
+            self._stored = best = self._storing(new)
+            self._forgone = 0.0
+        return best
+
+    def _find_axes(self, width: int) -> None:
+        spare = self._spare_bytes()
+        if min(self._most_bytes, spare) >= self.n * _LEAST_WIDTH:
             sample = heads.spread(self.n, min(heads.basis_rows(self.n, self.d), spare // (4 * self.d) + width))
             self._axes = heads.principal_axes(self._framed(sample), width)
 
@@ -114,13 +116,12 @@ class Scanner:
         panels[-1] = terms[-1] = 0
         terms[-1, SQUARE] = np.inf
         sides = np.empty((k, self.d)), aligned_floats(k, self.d), np.arange(k), np.arange(k), panels.view(np.int32)
-        return Columns(*sides, terms, plan.codes, depth, width == self.d, bounds.slack(self.d, width))
+        return Columns(*sides, terms, plan.codes, plan.axes, depth, width == self.d, bounds.slack(self.d, width))
 
     def fill(self, columns: Columns, points: np.ndarray) -> None:
         """Put these centres in `columns`, in its order."""
         columns.position[columns.order] = np.arange(len(points))
-        words = columns.panels.shape[1]
-        axes = self._axes[:, : 0 if columns.whole else words * columns.depth]
+        words, axes = columns.panels.shape[1], columns.axes
 
         def task(start: int, stop: int) -> None:
             if points is not columns.points:
@@ -151,20 +152,18 @@ class Scanner:
         frame_rows(self.source, members, np.empty(self.d), framed)
         return framed
 
-    def _coded_rows(self, coding: Coding) -> Codes:
-        codes, whole, slack = (
-            empty_codes(self.n, coding.words),
-            coding.width == self.d,
-            bounds.slack(self.d, coding.width),
-        )
-        axes = np.ascontiguousarray(self._axes[:, : 0 if whole else coding.width])
-        step = 128 if whole else 512
+    def _storing(self, coding: Coding) -> Plan:
+        source, d, (depth, width) = self.source, self.d, coding
+        codes, slack = empty_codes(self.n, coding.words), bounds.slack(d, width)
+        axes = _NO_AXES if width == d else np.ascontiguousarray(self._axes[:, :width])
 
         def task(start: int, stop: int) -> None:
-            for at in range(start, stop, step):
-                framed = self._framed(np.arange(at, min(at + step, stop)))
-                squares = self.source.squares[at:]
-                encode_rows(framed if whole else framed @ axes, squares, whole, coding.depth, slack, at, codes)
+            if width == d:
+                encode_whole_rows(source, start, stop, depth, slack, np.empty(d), aligned_floats(d), codes)
+                return
+            for at in range(start, stop, _ROTATED_ROWS):
+                framed = self._framed(np.arange(at, min(at + _ROTATED_ROWS, stop)))
+                encode_heads(framed @ axes, source.squares[at:], depth, slack, at, codes)
 
-        self.workers.over_ranges(task, self.n, costs.storing_cost(coding, self.d))
-        return codes
+        self.workers.over_ranges(task, self.n, costs.storing_cost(coding, d))
+        return Plan(coding, codes, axes)

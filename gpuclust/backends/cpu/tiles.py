@@ -33,8 +33,9 @@ class Columns(NamedTuple):
     panels: np.ndarray  # (groups, words, GROUP), by position
     terms: np.ndarray  # (groups, terms, GROUP). A position past the last centre scores infinity
     rows: Codes  # the rows in the same coding; or none, and they are coded as they come
+    axes: np.ndarray  # (d, width), unless the product takes all d coordinates, and is `whole`
     depth: int
-    whole: bool  # whether the product takes all d coordinates
+    whole: bool
     slack: float
 
 
@@ -75,6 +76,15 @@ def _frame(source: Source, i: int, value: np.ndarray, y: np.ndarray) -> None:
 def frame_rows(source: Source, members: np.ndarray, value: np.ndarray, out: np.ndarray) -> None:
     for t, i in enumerate(members):
         _frame(source, i, value, out[t])
+
+
+@kernel
+def encode_whole_rows(
+    source: Source, start: int, stop: int, depth: int, slack: float, value: np.ndarray, y: np.ndarray, codes: Codes
+) -> None:
+    for i in range(start, stop):
+        _frame(source, i, value, y)
+        encode(y, source.squares[i], True, depth, slack, codes.words[i], codes.terms[i])
 
 
 @kernel
