@@ -84,7 +84,10 @@ def test_ten_times_the_rows(race, many, tmp_path, toy):
     race(
         f"k-means, {2 * len(many):,} rows streamed, k=256, 10 iterations",
         lambda: lloyd(start, 10, max_memory=cap).fit(tmp_path / "twice"),
-        {"a tenth of the rows": (lambda: lloyd(start, 10, max_memory=cap).fit(tmp_path / "few.npy"), 1 / 11)},
+        {
+            f"a tenth of the rows{words}": (partial(lloyd(start, 10, max_memory=own).fit, tmp_path / "few.npy"), 1 / 11)
+            for words, own in [(" and of the cap", cap / 10), (", which fit the cap", cap)]
+        },
     )
 
 
