@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from gpuclust.backends.cpu.forest import flatten
-from gpuclust.backends.protocol import Fold, Frame, Kind, Weighting, stored_as
+from gpuclust.backends.protocol import SHORT_ROW, Fold, Frame, Kind, Weighting, stored_as
 from gpuclust.backends.queries import Blend, Density
 from gpuclust.backends.swaps import Standing
 from gpuclust.data.inputs import Matrix
@@ -134,10 +134,11 @@ def _rough_step(space: Workspace, matrix: Matrix) -> list[np.ndarray]:
 
 
 def _swaps(space: Workspace, matrix: Matrix) -> list[np.ndarray]:
-    with neighbours_of(space.load(matrix), None, Metric("euclidean"), Progress(False)) as search:
+    short = matrix._replace(values=matrix.values[:, :SHORT_ROW])  # for which the CPU's floors are the distances
+    with neighbours_of(space.load(short), None, Metric("euclidean"), Progress(False)) as search:
         everyone, floors = np.arange(search.n), floors_of(search)
         floors.prepare(everyone, np.full(search.n, 1000.0), search.budget.spare())
-        standing = Standing(everyone.astype(np.int32) % 40, np.tile([150.0, 170], (search.n, 1)), np.linspace(9, 1, 40))
+        standing = Standing(everyone.astype(np.int32) % 40, np.tile([70.0, 80], (search.n, 1)), np.linspace(9, 1, 40))
         return [floors.batch(0).bounds(standing, 100, -np.inf)]
 
 

@@ -1,6 +1,7 @@
 import pickle
 import signal
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -43,8 +44,19 @@ def test_the_tuned_cpu_path_is_scikit_learns_lloyd(monkeypatch):
     X = decaying(2, 20_000, 256).astype(np.float32)
     assert_follows_scikit_learn(X, X[:600], "cpu", max_iter=20)
     assert plans[-1].coding.width <= 128  # a head chose itself
-    gc.KMeans(600, init=X[:600], max_iter=3, max_memory="5MB", device="cpu").fit(X)
+    gc.KMeans(600, init=X[:600], max_iter=3, max_memory="3.8MB", device="cpu").fit(X)
     assert not plans[-1].codes.words.size  # no codes are stored when there is no room for them
+
+
+def test_many_centres_on_short_rows_keep_to_the_cap():
+    X = rng(4).normal(size=(30_000, 16)).astype(np.float32)
+    model = gc.KMeans(1500, init=X[:1500], max_iter=2, device="cpu").fit(X).set_params(max_memory="4MB")
+    tracemalloc.start()
+    try:
+        model.fit(X)
+        assert tracemalloc.get_traced_memory()[1] < 4e6 + 128 * len(X)
+    finally:
+        tracemalloc.stop()
 
 
 def test_an_empty_cluster_is_refilled_as_scikit_learn_does(device):

@@ -89,6 +89,14 @@ def test_minkowski_powers(device):
     np.testing.assert_allclose(huge, reference(X, X, "chebyshev"), rtol=1e-5)
 
 
+@pytest.mark.parametrize(("n", "m"), [(3, 3), (53, 17), (130, 65), (7, 300)])
+def test_a_tile_that_turns_from_loose_to_tight(n, m):
+    """The product starts in float32, and goes on in float64 where too many pairs are close. One row is an outlier."""
+    X, Y = (rng(seed).normal(size=(count, 77)).astype(np.float32) for seed, count in enumerate((n, m)))
+    X[n // 2 :], Y[m // 2 :], Y[0] = 9 + X[n // 2 :] / 1e3, 9 + Y[m // 2 :] / 1e3, 1e5
+    np.testing.assert_allclose(gc.pairwise_distances(X, Y, device="cpu"), reference(X, Y, "euclidean"), rtol=1e-5)
+
+
 def test_mixed_types(device):
     X, Y = rng(8).normal(size=(9, 20)).astype(np.float16), rng(9).integers(-9, 9, (5, 20), np.int8)
     np.testing.assert_allclose(gc.pairwise_distances(X, Y, device=device), reference(X, Y, "euclidean"), rtol=1e-9)

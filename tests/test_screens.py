@@ -1,5 +1,9 @@
 """Seeded attacks on the screens' error bounds: near-ties, extreme scales and outliers."""
 
+import os
+import subprocess
+import sys
+
 import numba
 import numpy as np
 import pytest
@@ -75,8 +79,9 @@ def test_each_coding_on_the_cpu(coding, seed):
 @pytest.mark.parametrize("seed", range(20))
 def test_the_centres_around_a_rows_own(monkeypatch, seed):
     tallies, settle = [], nearest.settle_nearby
-    monkeypatch.setattr(nearest, "settle_nearby", lambda *args: tallies.append(settle(*args)) or np.zeros(2))
-    attack("cpu", seed, n=3400, k=210, d=[2, 3, 6][seed % 3], moves=5)
+    monkeypatch.setattr(nearest, "settle_nearby", lambda *args: tallies.append(settle(*args)) or (0, 0))
+    monkeypatch.setattr(nearest, "listing_cost", lambda *_: 0)
+    attack("cpu", seed, n=500, k=210, d=[2, 3, 6][seed % 3], moves=5)
     assert np.sum(tallies, axis=0)[0] > 0
 
 
@@ -120,3 +125,12 @@ def test_int8_bound_holds_when_rounding_errors_line_up(device):
         backend = rows.backend
         screen = backend.screen(rows.block, Frame(np.zeros(d), 2.0**30), rows.budget.spare)
         assert np.array_equal(backend.to_host(screen.nearest(backend.to_device(centres))), expected)
+
+
+def test_the_products_on_a_processor_with_no_extensions(pytestconfig, tmp_path):
+    """Every other test compiles for the processor at hand, and so leaves the portable loops out."""
+    chosen = "brackets and (None or 32) and (10 or 11)"
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", chosen]
+    environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    done = subprocess.run(command, cwd=pytestconfig.rootpath, env=environment, capture_output=True, text=True)
+    assert "6 passed, 4 skipped" in done.stdout, done.stdout

@@ -16,7 +16,8 @@ _SIDE = 512
 _ALL_BITS = 2**63 - 1
 _ROUNDING = 1e-5  # of the largest distance: how far under zero `1 - similarity` may fall
 _SLOPPINESS = 0.01  # of the largest distance: more than rounding could put on the diagonal, or between the halves
-_CLOSE = 1e-3
+_CLOSE = 1e-3  # of the largest distance: between the halves, if either is to stand for both
+_UNDERFLOW = 1e-37  # float32 rounds anything smaller by more than its share
 
 
 class DenseDistances:
@@ -49,12 +50,12 @@ class DenseDistances:
 
     def floors(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """At most `tile`, up to float32's rounding. It reads one half only, as the other would miss the cache."""
-        tile = self._read(_run(rows), _run(columns))
-        return self._unblotted((tile - self._skew * (1 + 1e-6)).astype(np.float32, "C", copy=False), rows, columns)
+        tile = self._read(_run(rows), _run(columns)) - (self._skew * (1 + 1e-6) + _UNDERFLOW)
+        return self._unblotted(tile.astype(np.float32, "C", copy=False), rows, columns, -_UNDERFLOW)
 
-    def _unblotted(self, tile: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def _unblotted(self, tile: np.ndarray, rows: np.ndarray, columns: np.ndarray, own: float = 0) -> np.ndarray:
         if self._blotted:
-            tile[rows[:, None] == columns] = 0
+            tile[rows[:, None] == columns] = own
         return tile
 
     def _read(self, rows: np.ndarray | slice, columns: np.ndarray | slice) -> np.ndarray:

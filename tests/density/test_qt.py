@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gpuclust as gc
-from gpuclust.partitional import qt
+from gpuclust.partitional import qt, quality_threshold
 from tests.density import textbook
 from tests.density.textbook import METRICS, between_distances, clumps, distances, lattice, options
 from tests.reference import blobs, rng
@@ -25,7 +25,7 @@ def test_every_metric(device, metric):
 
 @pytest.mark.parametrize("seed", range(16))
 def test_random_rows_and_limits(monkeypatch, seed):
-    monkeypatch.setattr(qt, "_STEPS_A_CALL", 1)
+    monkeypatch.setattr(quality_threshold, "_STEPS_A_CALL", 1)
     X = (lattice if seed % 2 else clumps)(seed, int(rng(seed).integers(1, 120)), [2, 2, 3, 20][seed % 4])
     D = distances(X)
     limit = rng(seed).choice([0, 1, 2, 3, 5, 8])

@@ -72,6 +72,16 @@ def test_every_metric_reaches_one_swap_optimum(device, metric):
     assert model.score(X) == pytest.approx(-model.inertia_)
 
 
+@pytest.mark.parametrize("skew", [0, 1e-4, 5e-3])
+@pytest.mark.parametrize("scale", [1, 1e-44, 1e-50])
+def test_a_precomputed_matrix_with_uneven_halves_and_tiny_entries(scale, skew):
+    D = distances(rng(2).normal(size=(150, 3))) * scale * (1 + skew * rng(3).random((150, 150)))
+    D[0, 1:] = D[1:, 0] = 6
+    model = gc.KMedoids(6, metric="precomputed", random_state=0).fit(D)
+    D = np.minimum(D, D.T)
+    assert losses_after_swaps(D, model.medoid_indices_).min() >= model.inertia_ * (1 - 1e-9)
+
+
 def awkward(seed):
     random = rng(seed)
     n, d = random.integers(20, 260), random.choice([1, 3, 17, 40])

@@ -5,12 +5,14 @@ import math
 import numpy as np
 
 from gpuclust.backends.cpu.jit import helper, kernel, unordered_helper
+from gpuclust.backends.cpu.multiply import WIDE
 from gpuclust.backends.cpu.products import fill_by_product, finish_squares
 from gpuclust.backends.cpu.rows import RawRows, exact_distance, raw_rows, read_cost, read_row, take
 from gpuclust.backends.cpu.simd import vector_max
 from gpuclust.backends.cpu.threads import Workers
 from gpuclust.backends.protocol import SHORT_ROW, Block, Formula, Kind
 
+_MOST_PADDING = 1 << 19  # numbers
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -35,7 +37,8 @@ def distances(x: Block, y: Block, formula: Formula, p: float, out: np.ndarray, w
 
 
 def _by_product(formula: Formula, n: int, m: int, d: int) -> bool:
-    return formula <= Formula.HALF_SQEUCLIDEAN and d > SHORT_ROW and min(n, m) > 2
+    padding = d * max(WIDE - m, 0)
+    return formula <= Formula.HALF_SQEUCLIDEAN and d > SHORT_ROW and min(n, m) > 2 and padding <= _MOST_PADDING
 
 
 def as_block(values: np.ndarray) -> Block:

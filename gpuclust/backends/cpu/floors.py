@@ -2,14 +2,16 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.cpu import bounds
+from gpuclust.backends.cpu import bounds, heads
+from gpuclust.backends.cpu.codes import Coding
 from gpuclust.backends.cpu.jit import greater, helper, kernel, lesser
 from gpuclust.backends.cpu.rows import take
-from gpuclust.backends.cpu.scanner import Scanner
+from gpuclust.backends.cpu.scanner import Plan, Scanner
 from gpuclust.backends.cpu.simd import GROUP, lowest_bit, mark_at_most
 from gpuclust.backends.cpu.threads import Workers
 from gpuclust.backends.cpu.tiles import Columns, Source, Tile, score_tile
@@ -21,6 +23,7 @@ _BATCH_PAIRS = 1 << 25
 _MOST_KEPT = 1 << 30  # bytes
 _KEPT_BYTES, _WORKING_BYTES = 10, 64  # for each pair that is listed, and for each of a batch that is being made
 _GIVE = 2.0**-15
+_LOOSE = 0.05  # of a row's squared length: the squared distance to its neighbours, at which int16 is precise enough
 _SHRINK = 1 - 1e-6  # covers the roundings to float32
 
 
@@ -43,8 +46,8 @@ def product_scores(scanner: Scanner, formula: Formula) -> Scores:
     """
     source, d = scanner.source, scanner.d
 
-    def tile(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        columns = scanner.columns(len(b), scanner.precise_plan(len(b), len(a)))
+    def tile(a: np.ndarray, b: np.ndarray, coded: bool) -> np.ndarray:
+        columns = scanner.columns(len(b), scanner.precise_plan(len(b), len(a)) if coded else Plan(Coding(1, d)))
         take(source.rows, b, columns.points)
         scanner.fill(columns, columns.points)
         out = np.empty((len(a), len(b)), np.float32)
@@ -53,7 +56,12 @@ def product_scores(scanner: Scanner, formula: Formula) -> Scores:
 
     root, zoom, kept = formula == Formula.EUCLIDEAN, source.lens.zoom, 1 - 2 * (d + 8) * bounds.U - _GIVE
     scale = kept**0.5 / zoom if root else (0.5 if formula == Formula.HALF_SQEUCLIDEAN else 1) * kept / zoom**2
-    return Scores(tile, 0.02, True, root, scale, np.float32)
+    # Codes are faster, but would blur the gaps within tight clusters.
+    probe, others = heads.spread(scanner.n, 16), heads.spread(scanner.n, _SIDE * 4)
+    pieces = [tile(probe, others[first : first + _SIDE // 4], False) for first in range(0, len(others), _SIDE // 4)]
+    gaps = np.sort(np.hstack(pieces))[:, min(4, len(others) - 1)]
+    coded = bool(np.mean(gaps > _LOOSE * source.squares[probe]) > 0.75)
+    return Scores(partial(tile, coded=coded), 0.02, True, root, scale, np.float32)
 
 
 @kernel

@@ -17,10 +17,11 @@ from gpuclust.backends.cpu.rows import RawRows, exact_distance, read_row
 from gpuclust.backends.cpu.scanner import Plan, Scanner
 from gpuclust.backends.cpu.simd import GROUP, least_two, prefetch
 from gpuclust.backends.cpu.tiles import Columns, Source, Tile, list_survivors, score_spread, score_tile
-from gpuclust.backends.cpu.vicinity import settle_nearby, vicinities, worth_listing
+from gpuclust.backends.cpu.vicinity import can_list, listing_cost, settle_nearby, vicinities
 
 _REVIEWS = (1, 2, 5, 16, 64)  # the scans that choose a plan; the centres change most at first
 SHORT_SCAN = 4096  # multiply-adds a row
+_PAIR_COST = 16  # beyond the product
 _FEW_GROUPS = 8  # of columns, whose product is too short to hide the wait for a row
 GAP_SPENT = 0.5  # a partial scan may use up this share of a row's gap
 
@@ -48,7 +49,8 @@ class ScreenedTracker:
         self._known = Known(np.full(n, -1, np.int32), np.empty(n), np.empty(n), excluded)
         self._drift = Drift(np.full(k, np.inf), np.zeros(-(-k // GROUP) + 1))
         self._scans, self._scans_ahead = 0, scans_ahead
-        self._local = exclude is None and worth_listing(n, k, scanner.d)
+        self._local = scans_ahead > 1 and can_list(k, scanner.d, scanner.spare_bytes)
+        self._needed = 0.0  # the pairs that the rows' bounds left to the last scan
         self._plan: Plan | None = None
         self._columns: Columns
 
@@ -67,17 +69,19 @@ class ScreenedTracker:
         drift.by_group[:-1] = drift.by_centre[columns.order[::GROUP]]
         scanner.fill(columns, centres)
 
-        near = vicinities(centres, scanner.workers) if self._local and self._scans > 1 else None
+        pays = self._needed * (columns.panels.shape[1] + _PAIR_COST) > 2 * listing_cost(*centres.shape)
+        near = vicinities(centres, scanner.workers) if self._local and pays else None
 
         def task(start: int, stop: int, tile: Tile) -> np.ndarray:
             needs, queue = np.empty((2, stop - start), np.int64)
             _plan(scanner.source, start, columns, drift, known, tile, needs)
-            tally = settle_nearby(scanner.source, start, near, *known[:3], needs) if near else np.zeros(2)
+            needed = GROUP * needs.sum() if self._local else 0
+            tally = settle_nearby(scanner.source, start, near, *known[:3], needs, tile.value) if near else (0, 0)
             offsets = np.zeros(len(drift.by_group), int)
             _scan(scanner.source, start, columns, drift, known, tile, needs, queue, offsets)
-            return tally
+            return np.array([needed, *tally])
 
-        settled, tried = np.add.reduce(scanner.scan(task, columns))
+        self._needed, settled, tried = np.add.reduce(scanner.scan(task, columns))
         self._local &= 3 * settled >= tried
         return known.labels
 

@@ -19,6 +19,7 @@ _CHUNK, _ROWS, _ORIGIN_ROWS = 64, 8 * BLOCK_ROWS, 32
 # A result under this share of |a|^2 + |b|^2 is computed again.
 _DOUBTFUL = {np.float64: 1e-4, np.float32: (_CHUNK + 8) * 2.0**-24 / 0.95e-5}
 _UNDERFLOW = {np.float64: 0.0, np.float32: 2.0**-90}
+_OUTLIER = 4  # times the mean squared distance from the mean
 _MOST_DOUBTS = 0.03  # beyond this share of pairs, float32 saves nothing
 
 
@@ -33,16 +34,18 @@ def fill_by_product(
     x: Block, y: Block, formula: Formula, result: np.dtype, out: np.ndarray, top: int, left: int
 ) -> None:
     """Put the distances in `out` from [top, left]. They are good to 1e-5 if `result` is float32."""
-    (m, d), done = y.values.shape, 0
+    n, (m, d), done = len(x.values), y.values.shape, 0
     origin, padded = np.zeros(d), m + -m % WIDE
     dots = aligned_floats(_ROWS, padded + GROUP // 2, real=np.float64)  # a power-of-two stride thrashes the cache
     for real in (np.float32, np.float64)[int(result != np.float32) :]:
-        down = _Side(raw_rows(x), aligned_floats(_ROWS, d, real=real), np.empty(_ROWS), np.empty(d))
+        down = _Side(
+            raw_rows(x), aligned_floats(min(_ROWS, n + -n % BLOCK_ROWS), d, real=real), np.empty(_ROWS), np.empty(d)
+        )
         across = _Side(raw_rows(y), aligned_floats(padded // GROUP, d, GROUP, real=real), np.empty(m), np.empty(d))
-        down.centred[len(x.values) :] = across.centred[m // GROUP :] = 0
+        down.centred[n - done :] = across.centred[m // GROUP :] = 0
         _pack(across, origin, down.centred[0])
         bounds = _DOUBTFUL[real], _UNDERFLOW[real], _MOST_DOUBTS if real is np.float32 else 1.0
-        if (done := _fill(down, across, origin, done, dots, *bounds, int(formula), out[top:], left)) == len(x.values):
+        if (done := _fill(down, across, origin, done, dots, *bounds, int(formula), out[top:], left)) == n:
             return
 
 
@@ -57,13 +60,25 @@ def _centre(row: np.ndarray, origin: np.ndarray, out: np.ndarray) -> float:
 
 @kernel
 def _pack(side: _Side, origin: np.ndarray, centred: np.ndarray) -> None:
-    """Set the origin among the columns, and fill their panels."""
-    m, count = len(side.squares), lesser(len(side.squares), _ORIGIN_ROWS)
-    origin[:] = 0.0
-    for t in range(count):
-        read_row(side.rows, t * m // count, side.value)
-        for j in range(len(origin)):
-            origin[j] += side.value[j] * (1 / count)
+    """Set the origin to the mean of some columns, outliers apart, and fill their panels."""
+    m, count, reach = len(side.squares), lesser(len(side.squares), _ORIGIN_ROWS), np.inf
+    side.squares[:count] = 0.0
+    for _ in range(2):
+        origin[:], kept = 0.0, 0
+        for t in range(count):
+            if side.squares[t] <= reach:
+                read_row(side.rows, t * m // count, side.value)
+                kept += 1
+                for j in range(len(origin)):
+                    origin[j] += (side.value[j] - origin[j]) * (1 / kept)
+        total = most = 0.0
+        for t in range(count):
+            read_row(side.rows, t * m // count, side.value)
+            side.squares[t] = square = _centre(side.value, origin, centred)
+            total, most = total + square, max(most, square)
+        reach = _OUTLIER * total / count
+        if most <= reach:
+            break
     for c in range(m):
         read_row(side.rows, c, side.value)
         side.squares[c], panel, lane = _centre(side.value, origin, centred), side.centred[c // GROUP], c % GROUP

@@ -38,7 +38,7 @@ class Scanner:
         self.source = Source(raw_rows(block), bounds.lens_for(frame, block.kind), np.full(self.n, -1, np.float32))
         # A fit keeps to half its input's size plus 256 MB, so the codes get what its other arrays leave.
         self._most_bytes = block.values.nbytes / 2 + 96e6 - _OTHER_BYTES_A_ROW * self.n
-        self._spare_bytes, self._choosing = spare_bytes, threading.Lock()
+        self.spare_bytes, self._choosing = spare_bytes, threading.Lock()
         self._axes = _NO_AXES
         self._stored: Plan | None = None
         self._work = self._forgone = 0.0
@@ -95,16 +95,18 @@ class Scanner:
             if cost(old.coding, True) < least:
                 best, least = old, cost(old.coding, True)
         new = worth_storing(self._most_bytes)
-        if new and cost(new, True) < _BETTER * least:
-            new = worth_storing(min(self._most_bytes, self._spare_bytes()))  # asking takes time
-            self._forgone += max(_BETTER * least - cost(new, True), 0) if new else 0
-        if new and self._forgone >= costs.storing_cost(new, self.d):
-            self._stored = best = self._storing(new)
-            self._forgone = 0.0
-        return best
+        if new and cost(new, True) < _BETTER * least:  # only then is it worth asking what memory is free
+            new = worth_storing(min(self._most_bytes, self.spare_bytes()))
+        if not new or cost(new, True) >= _BETTER * least:
+            return best
+        self._forgone += _BETTER * least - cost(new, True)
+        if self._forgone < costs.storing_cost(new, self.d):
+            return best
+        self._stored, self._forgone = self._storing(new), 0.0
+        return self._stored
 
     def _find_axes(self, width: int) -> None:
-        spare = self._spare_bytes()
+        spare = self.spare_bytes()
         if min(self._most_bytes, spare) >= self.n * _LEAST_WIDTH:
             sample = heads.spread(self.n, min(heads.basis_rows(self.n, self.d), spare // (4 * self.d) + width))
             self._axes = heads.principal_axes(self._framed(sample), width)

@@ -4,6 +4,7 @@ A centre at least R from the row's own is at least R - u from the row, if that i
 is nearer than that, no unlisted one can be the nearest (after Newling and Fleuret, 2016).
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -29,8 +30,12 @@ class Vicinities(NamedTuple):
     centres: np.ndarray
 
 
-def worth_listing(n: int, k: int, d: int) -> bool:
-    return d <= SHORT_ROW and 2 * LISTED <= k <= n // 16
+def can_list(k: int, d: int, spare_bytes: Callable[[], int]) -> bool:
+    return d <= SHORT_ROW and k >= 2 * LISTED and 8 * (d + 1) * LISTED * k <= spare_bytes() // 2
+
+
+def listing_cost(k: int, d: int) -> int:
+    return k * k * (8 * d + 200)
 
 
 def vicinities(centres: np.ndarray, workers: Workers) -> Vicinities:
@@ -46,25 +51,12 @@ def vicinities(centres: np.ndarray, workers: Workers) -> Vicinities:
             near.members[some] = np.sort(order[:, :LISTED])
             near.coordinates[some] = centres[near.members[some]].transpose(0, 2, 1)
 
-    workers.over_ranges(task, k, k * (8 * d + 200))
+    workers.over_ranges(task, k, listing_cost(k, d) / k)
     return near
 
 
-def settle_nearby(
-    source: Source,
-    start: int,
-    near: Vicinities,
-    labels: np.ndarray,
-    upper: np.ndarray,
-    lower: np.ndarray,
-    needs: np.ndarray,
-) -> np.ndarray:
-    """Clear the needs of the rows from `start` that their vicinities settle. Returns (those rows, the rows tried)."""
-    return np.array(_settle(source, start, near, labels, upper, lower, needs, np.empty(near.centres.shape[1])))
-
-
 @kernel
-def _settle(
+def settle_nearby(
     source: Source,
     start: int,
     near: Vicinities,
@@ -74,6 +66,7 @@ def _settle(
     needs: np.ndarray,
     value: np.ndarray,
 ) -> tuple[int, int]:
+    """Clear the needs of the rows from `start` that their vicinities settle. Returns those rows, and the rows tried."""
     settled, tried, zoom = 0, 0, source.lens.zoom
     for t in range(len(needs)):
         if not needs[t]:
