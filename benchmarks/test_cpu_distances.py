@@ -55,6 +55,7 @@ def clustered(rows):
         ("silhouette_score", "WordNet", 4000, {"metric": "manhattan"}, None),
         ("silhouette_score", "WordNet", 500, {"metric": "euclidean"}, None),
         ("davies_bouldin_score", "WordNet", 117_659, {}, None),
+        ("davies_bouldin_score", "5-d", 1_000_000, {}, None),
         ("calinski_harabasz_score", "WordNet", 117_659, {}, None),
     ],
 )

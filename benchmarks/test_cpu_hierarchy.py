@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy.cluster import hierarchy
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import pdist, squareform
 from sklearn import cluster, metrics
 from sklearn.preprocessing import normalize
 
@@ -74,6 +74,23 @@ def test_linkage(race, rows, source, n, method, metric, target):
     apart = exact[:, 2] > 1e-6  # copies of a row merge in any order
     np.testing.assert_allclose(Z[apart, 2:], exact[apart, 2:], rtol=1e-7)
     assert metrics.adjusted_rand_score(*(hierarchy.fcluster(tree, 100, "maxclust") for tree in (Z, exact))) == 1
+
+
+@pytest.mark.parametrize("method", ["single", "average", "ward"])
+def test_linkage_of_given_distances(race, rows, method):
+    title, X = rows("WordNet", 8000)
+    distances = squareform(gc.pairwise_distances(X.astype(np.float64), device="cpu"))
+    Z, results = race(
+        f"{method} linkage, condensed distances, {title}",
+        lambda: gc.linkage(distances, method, device="cpu"),
+        {
+            "fastcluster" if fast_linkage else "SciPy": (
+                lambda: (fast_linkage or hierarchy.linkage)(distances, method),
+                1,
+            )
+        },
+    )
+    np.testing.assert_allclose(Z[:, 2], results.popitem()[1][:, 2], rtol=1e-9)
 
 
 @pytest.mark.parametrize(("method", "metric"), [("ward", "euclidean"), ("average", "cosine")])

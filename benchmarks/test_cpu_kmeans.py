@@ -52,6 +52,7 @@ def superkmeans_centres(X, start, iterations):
         ("384-d noise", 50_000, 256, 20, None),
         ("32-d noise", 500_000, 64, 20, None),
         ("16-d", 200_000, 500, 20, None),
+        ("4-d noise", 200_000, 2048, 20, None),
         ("2-d", 2_000_000, 8, 20, None),
         ("2-d", 200_000, 1000, 20, None),
         ("WordNet", 500, 8, 20, None),
@@ -66,7 +67,7 @@ def test_lloyd(race, rows, toy, source, n, k, iterations, target):
         return cluster.KMeans(**options).fit(rows.astype(np.promote_types(rows.dtype, np.float32), copy=False))
 
     peers = {"scikit-learn": (lambda: scikit_learn(X).cluster_centers_, goal(X, target))}
-    if importlib.util.find_spec("faiss") and k <= 1024:
+    if importlib.util.find_spec("faiss") and (k <= 1024 or X.shape[1] <= 16):
         peers["FAISS"] = (lambda: faiss_centres(X, start, iterations), goal(X, target))
     if importlib.util.find_spec("superkmeans") and k >= 100 and X.shape[1] >= 128:
         peers["SuperKMeans"] = (lambda: superkmeans_centres(X, start, iterations), goal(X))

@@ -8,7 +8,7 @@ import numba
 import numpy as np
 import pytest
 
-from gpuclust.backends.cpu import bounds, nearest, scanner, tiles
+from gpuclust.backends.cpu import bounds, nearest, scanner, threads, tiles, vicinity
 from gpuclust.backends.cpu.multiply import SQUARE
 from gpuclust.backends.protocol import Frame
 from gpuclust.scans.search import Search, frame_for
@@ -83,6 +83,20 @@ def test_the_centres_around_a_rows_own(monkeypatch, seed):
     monkeypatch.setattr(nearest, "listing_cost", lambda *_: 0)
     attack("cpu", seed, n=500, k=210, d=[2, 3, 6][seed % 3], moves=5)
     assert np.sum(tallies, axis=0)[0] > 0
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_vicinitys_radius_holds_as_the_centres_move(seed):
+    random, k = rng(seed), 150
+    centres = random.normal(size=(k, 1 + seed % 3))
+    with (workers := threads.Workers()).running():
+        near = vicinity.vicinities(centres, workers)
+    for _ in range(3):
+        steps = 0.004 * random.normal(size=centres.shape)
+        near = vicinity.followed(near, centres := centres + steps, np.linalg.norm(steps, axis=1) * (1 + 1e-9))
+        gaps = np.sqrt(ordered_distances(centres, centres))
+        np.put_along_axis(gaps, near.members, np.inf, axis=1)
+        assert (near.radii <= gaps.min(axis=1)).all()
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from gpuclust.backends.cpu.condensed import gather, row_offsets
 from gpuclust.backends.cpu.threads import Workers
 from gpuclust.backends.protocol import floats_of
 from gpuclust.data.inputs import Matrix, as_host_floats, as_host_numbers
@@ -89,7 +90,10 @@ class CondensedDistances:
     """The upper triangle, row by row, as SciPy's `pdist` gives it."""
 
     def __init__(self, data: Any) -> None:
-        self._values = values = as_host_numbers(data, "X")
+        values = as_host_numbers(data, "X")
+        self.values = values = np.asarray(
+            values, np.float32 if values.dtype.itemsize <= 2 or values.dtype == np.float32 else np.float64
+        )
         n = (1 + math.isqrt(1 + 8 * len(values))) // 2
         if n * (n - 1) // 2 != len(values):
             raise ValueError(f"a condensed X has n(n - 1)/2 entries for some n, but this one has {len(values):,}")
@@ -103,14 +107,8 @@ class CondensedDistances:
             raise ValueError(f"the precomputed X has {cause} in row {row}")
 
     def tile(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        low, high = np.minimum.outer(rows, columns), np.maximum.outer(rows, columns)
-        return np.maximum(self._values[self._offsets[low] + high], 0, dtype=np.float64) * (low != high)
-
-
-def row_offsets(n: int) -> np.ndarray:
-    """In a condensed matrix, entry (i, j) for i < j is at offsets[i] + j."""
-    rows = np.arange(n)
-    return rows * (2 * n - rows - 3) // 2 - 1
+        gather(self.values, self._offsets, rows, columns, tile := np.empty((len(rows), len(columns))))
+        return tile
 
 
 def as_graph(data: Any, square: bool) -> sparse.csr_array:

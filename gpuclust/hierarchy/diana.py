@@ -6,9 +6,9 @@ nearer to that group than to the rest, on average, joins it, until none is neare
 
 import numpy as np
 
+from gpuclust.backends.cpu.condensed import place, row_offsets
 from gpuclust.backends.cpu.jit import greater, kernel
-from gpuclust.data.precomputed import row_offsets
-from gpuclust.hierarchy.matrix import claim_matrix, place, row_distances
+from gpuclust.hierarchy.matrix import claim_matrix, row_distances
 from gpuclust.hierarchy.merges import TIE
 from gpuclust.hierarchy.splitting import Cluster, Split
 from gpuclust.scans.neighbours import Neighbours

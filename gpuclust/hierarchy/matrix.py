@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuclust.backends.cpu.condensed import place, row_offsets
 from gpuclust.backends.cpu.jit import helper
 from gpuclust.backends.protocol import Fold
 from gpuclust.data.memory import Budget
-from gpuclust.data.precomputed import row_offsets
-from gpuclust.hierarchy.merges import TIE, Merges, Rule, merged_key, ordered, precedes
+from gpuclust.data.precomputed import CondensedDistances
+from gpuclust.hierarchy.merges import TIE, Merges, Rule, merged_key, precedes
 from gpuclust.scans.groups import Groups, condensed, require_addable
 from gpuclust.scans.neighbours import Neighbours
 
@@ -22,14 +23,10 @@ def claim_matrix(budget: Budget, n: int, what: str, remedy: str) -> None:
 
 
 def row_distances(search: Neighbours, to_square: bool) -> np.ndarray:
+    if isinstance(search.matrix, CondensedDistances):
+        return require_addable(np.maximum(search.matrix.values, 0, dtype=np.float64), to_square)
     distances = condensed(search, Groups.singles(np.arange(search.n)), Fold.MAX)
     return distances if search.metric.squared else require_addable(distances, to_square)
-
-
-@helper
-def place(offsets: np.ndarray, a: int, b: int) -> np.uint64:
-    low, high = ordered(a, b)
-    return np.uint64(offsets[low] + high)
 
 
 class MatrixSpace(NamedTuple):
@@ -53,13 +50,15 @@ class MatrixSpace(NamedTuple):
 
     @helper
     def merge(self, merges: Merges, a: int, b: int, key: float) -> None:
-        alive, sizes, kept = self.alive[: len(self.alive) - merges.made[0]], merges.sizes, 0
-        for other in alive:
-            alive[kept] = other
-            kept += other != b
-            if self.rule != Rule.MEDOID and other != a and other != b:
-                here, to_b = place(self.offsets, a, other), self.keys[place(self.offsets, b, other)]
-                self.keys[here] = merged_key(self.rule, self.keys[here], to_b, key, sizes[a], sizes[b], sizes[other])
+        alive, sizes, keys = self.alive[: len(self.alive) - merges.made[0]], merges.sizes, self.keys
+        later = alive[np.searchsorted(alive, b) :]
+        for t in range(len(later) - 1):
+            later[t] = later[t + 1]
+        rule, own, theirs = self.rule, sizes[a], sizes[b]
+        for other in alive[: 0 if rule == Rule.MEDOID else -1]:
+            if other != a:
+                here, to_b = place(self.offsets, a, other), keys[place(self.offsets, b, other)]
+                keys[here] = merged_key(rule, keys[here], to_b, key, own, theirs, sizes[np.uint64(other)])
         if self.rule == Rule.MEDOID:
             _merge_medoids(self, a, b)
 
@@ -72,11 +71,13 @@ def matrix_space(keys: np.ndarray, m: int, rule: Rule) -> MatrixSpace:
 @helper
 def _scan(space: MatrixSpace, merges: Merges, a: int, first: int) -> tuple[np.int64, float]:
     """The nearest of the clusters from `first` on."""
-    alive, own = space.alive[: len(space.alive) - merges.made[0]], space.medoids[a]
+    alive, own, keys = space.alive[: len(space.alive) - merges.made[0]], space.medoids[a], space.keys
     best, least, goal = np.int64(-1), np.inf, np.inf
-    for other in alive:
-        if other >= first and other != a:
-            key = space.keys[place(space.offsets, own, space.medoids[other])]
+    for other in alive[np.searchsorted(alive, first) :]:
+        if other != a:
+            key = keys[
+                place(space.offsets, own, space.medoids[np.uint64(other)] if space.rule == Rule.MEDOID else other)
+            ]
             if key < goal:
                 best, least, goal = other, key, key / TIE
     return best, least

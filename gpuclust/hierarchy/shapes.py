@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuclust.backends.cpu.condensed import place, row_offsets
 from gpuclust.backends.cpu.jit import greater, helper, inner, kernel
 from gpuclust.backends.cpu.rows import exact_distance
-from gpuclust.data.precomputed import row_offsets
-from gpuclust.hierarchy.matrix import place
 from gpuclust.hierarchy.merges import Merges, Rule, move_mean, ordered
 from gpuclust.scans.metric import Metric
 

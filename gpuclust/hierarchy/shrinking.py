@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from gpuclust.backends.cpu.condensed import row_offsets
 from gpuclust.backends.cpu.jit import helper, kernel
 from gpuclust.backends.cpu.reductions import folded
 from gpuclust.backends.protocol import Fold
-from gpuclust.data.precomputed import row_offsets
 from gpuclust.hierarchy.merges import TIE
 from gpuclust.scans.groups import Groups
 

@@ -6,11 +6,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from gpuclust.backends.cpu.condensed import row_offsets
 from gpuclust.backends.cpu.jit import kernel
 from gpuclust.backends.cpu.listed_joins import DenseJoin, DistanceTile
 from gpuclust.backends.cpu.reductions import folded, reduce_tile
 from gpuclust.backends.protocol import Fold, Reduction
-from gpuclust.data.precomputed import row_offsets
 from gpuclust.scans.distances import FORMULAS
 from gpuclust.scans.metric import Metric
 from gpuclust.scans.neighbours import Neighbours

@@ -76,7 +76,7 @@ class Neighbours:
     rows: Rows | None  # the first set, unless the distances were precomputed
     measure: Callable[[np.ndarray, np.ndarray], DistanceTile] | None  # dense distances, unless they are a graph
     workers: Workers
-    matrix: DenseDistances | None = None  # the user's, if the row numbers are its own
+    matrix: DenseDistances | CondensedDistances | None = None  # the user's, if the row numbers are its own
 
     @property
     def n(self) -> int:
@@ -244,4 +244,4 @@ def precomputed_neighbours(
         search = Neighbours(
             join, distances.shape, within, metric, budget, progress, None, measure if dense else None, workers
         )
-        yield replace(search, matrix=distances) if isinstance(distances, DenseDistances) else search
+        yield replace(search, matrix=distances) if dense else search

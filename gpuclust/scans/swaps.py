@@ -9,6 +9,7 @@ from gpuclust.backends.cpu.distances import exact_tile
 from gpuclust.backends.cpu.floors import ListedFloors, Scores
 from gpuclust.backends.protocol import Block
 from gpuclust.backends.swaps import Floors
+from gpuclust.data.precomputed import DenseDistances
 from gpuclust.scans.distances import FORMULAS, suits_float32
 from gpuclust.scans.groups import require_addable
 from gpuclust.scans.neighbours import Neighbours
@@ -17,7 +18,7 @@ from gpuclust.scans.search import frame_for
 
 def floors_of(search: Neighbours) -> Floors:
     rows, metric, workers = search.rows, search.metric, search.workers
-    if search.matrix and search.matrix.has_floors:
+    if isinstance(search.matrix, DenseDistances) and search.matrix.has_floors:
         scores = Scores(search.matrix.floors, cost=0.1, mirrored=False, dtype=np.float32)
         return ListedFloors(scores, search.n, workers, workers.count)
     if rows is None or metric.function:

@@ -17,7 +17,7 @@ from gpuclust.backends.cpu.rows import RawRows, exact_distance, read_row
 from gpuclust.backends.cpu.scanner import Plan, Scanner
 from gpuclust.backends.cpu.simd import GROUP, least_two, prefetch
 from gpuclust.backends.cpu.tiles import Columns, Source, Tile, list_survivors, score_spread, score_tile
-from gpuclust.backends.cpu.vicinity import can_list, listing_cost, settle_nearby, vicinities
+from gpuclust.backends.cpu.vicinity import Vicinities, can_list, followed, listing_cost, settle_nearby, vicinities
 
 _REVIEWS = (1, 2, 5, 16, 64)  # the scans that choose a plan; the centres change most at first
 SHORT_SCAN = 4096  # multiply-adds a row
@@ -51,6 +51,7 @@ class ScreenedTracker:
         self._scans, self._scans_ahead = 0, scans_ahead
         self._local = scans_ahead > 1 and can_list(k, scanner.d, scanner.spare_bytes)
         self._needed = 0.0  # the pairs that the rows' bounds left to the last scan
+        self._near: Vicinities | None = None
         self._plan: Plan | None = None
         self._columns: Columns
 
@@ -69,12 +70,11 @@ class ScreenedTracker:
         drift.by_group[:-1] = drift.by_centre[columns.order[::GROUP]]
         scanner.fill(columns, centres)
 
-        pays = self._needed * (columns.panels.shape[1] + _PAIR_COST) > 2 * listing_cost(*centres.shape)
-        near = vicinities(centres, scanner.workers) if self._local and pays else None
+        near = self._near = self._vicinities(centres)
 
         def task(start: int, stop: int, tile: Tile) -> np.ndarray:
             needs, queue = np.empty((2, stop - start), np.int64)
-            _plan(scanner.source, start, columns, drift, known, tile, needs)
+            _plan(scanner.source, start, columns, drift, known, tile, bool(near), needs)
             needed = GROUP * needs.sum() if self._local else 0
             tally = settle_nearby(scanner.source, start, near, *known[:3], needs, tile.value) if near else (0, 0)
             offsets = np.zeros(len(drift.by_group), int)
@@ -84,6 +84,13 @@ class ScreenedTracker:
         self._needed, settled, tried = np.add.reduce(scanner.scan(task, columns))
         self._local &= 3 * settled >= tried
         return known.labels
+
+    def _vicinities(self, centres: np.ndarray) -> Vicinities | None:
+        scanner, scan_cost = self._scanner, self._needed * (self._columns.panels.shape[1] + _PAIR_COST)
+        if not self._local or scan_cost <= 2 * listing_cost(*centres.shape):
+            return None
+        near = self._near and followed(self._near, centres, self._drift.by_centre / scanner.source.lens.zoom)
+        return near or vicinities(centres, scanner.workers)
 
 
 @kernel
@@ -131,12 +138,19 @@ def _groups_beyond(by_group: np.ndarray, allowance: float) -> int:
 
 @kernel
 def _plan(
-    source: Source, start: int, columns: Columns, drift: Drift, known: Known, tile: Tile, needs: np.ndarray
+    source: Source,
+    start: int,
+    columns: Columns,
+    drift: Drift,
+    known: Known,
+    tile: Tile,
+    nearby: bool,
+    needs: np.ndarray,
 ) -> None:
-    """Find how many groups of columns each row must scan."""
+    """Find how many groups of columns each row must scan. If the centres `nearby` are to be tried, none or all."""
     everything, fastest = len(drift.by_group) - 1, drift.by_group[0]
     whole, typical = columns.whole, drift.by_group[everything // 2]
-    short = whole and columns.panels.size < SHORT_SCAN  # cheaper in full, when the scores alone decide
+    short = nearby or (whole and columns.panels.size < SHORT_SCAN)  # then the scores alone decide
     moved = _groups_beyond(drift.by_group, 0.0)
     for t in range(len(needs)):
         i = start + t

@@ -5,6 +5,7 @@ key is under its box's, and pruning is exact. Minkowski keys are bounded by Cheb
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -43,10 +44,16 @@ class TreeJoin:
 
     def __init__(self, x: np.ndarray, y: np.ndarray, formula: Formula, p: float, workers: Workers) -> None:
         """Joins the float64 rows x with y, which may be x."""
-        self._x, self._formula, self._p, self._workers = x, int(formula), p, workers
-        self._tree = build_tree(y.copy(), workers)
-        # Rows that walk in a tree's order find in the cache what the last one left there.
-        self._walking_order = self._tree.order if y is x else build_tree(x.copy(), workers).order
+        self._x, self._y, self._formula, self._p, self._workers = x, y, int(formula), p, workers
+
+    @cached_property  # many who open the scans never join
+    def _tree(self) -> Tree:
+        return build_tree(self._y.copy(), self._workers)
+
+    @cached_property
+    def _walking_order(self) -> np.ndarray:
+        """Rows that walk in a tree's order find in the cache what the last one left there."""
+        return self._tree.order if self._y is self._x else build_tree(self._x.copy(), self._workers).order
 
     def run(self, query: Query, rows: np.ndarray, columns: np.ndarray, done: Callable[[float], None]) -> None:
         tree = self._tree

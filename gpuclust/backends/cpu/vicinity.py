@@ -18,6 +18,7 @@ from gpuclust.backends.cpu.tiles import Source
 from gpuclust.backends.protocol import SHORT_ROW, Formula
 
 LISTED = 32
+_WORN = 0.75  # of the radii that the lists had when they were made
 _nearest = fixed_nearest(LISTED)
 
 
@@ -28,10 +29,11 @@ class Vicinities(NamedTuple):
     coordinates: np.ndarray  # (k, d, LISTED)
     radii: np.ndarray  # at most the distance to any other
     centres: np.ndarray
+    least_radius: float  # on average, below which the lists are worn out
 
 
 def can_list(k: int, d: int, spare_bytes: Callable[[], int]) -> bool:
-    return d <= SHORT_ROW and k >= 2 * LISTED and 8 * (d + 1) * LISTED * k <= spare_bytes() // 2
+    return d <= SHORT_ROW and k >= 2 * LISTED and 8 * (d + 1) * LISTED * k <= spare_bytes() // 4
 
 
 def listing_cost(k: int, d: int) -> int:
@@ -40,7 +42,7 @@ def listing_cost(k: int, d: int) -> int:
 
 def vicinities(centres: np.ndarray, workers: Workers) -> Vicinities:
     (k, d), step = centres.shape, 2**16 // len(centres) + 16
-    near = Vicinities(np.empty((k, LISTED), np.int32), np.empty((k, d, LISTED)), np.empty(k), centres)
+    near = Vicinities(np.empty((k, LISTED), np.int32), np.empty((k, d, LISTED)), np.empty(k), centres, 0.0)
 
     def task(start: int, stop: int) -> None:
         for first in range(start, stop, step):
@@ -49,10 +51,22 @@ def vicinities(centres: np.ndarray, workers: Workers) -> Vicinities:
             order = np.argpartition(gaps, LISTED)
             near.radii[some] = np.sqrt(np.take_along_axis(gaps, order[:, LISTED, None], 1)[:, 0]) * DOWN
             near.members[some] = np.sort(order[:, :LISTED])
-            near.coordinates[some] = centres[near.members[some]].transpose(0, 2, 1)
+            near.coordinates[some] = _coordinates(centres, near.members[some])
 
     workers.over_ranges(task, k, listing_cost(k, d) / k)
-    return near
+    return near._replace(least_radius=_WORN * near.radii.mean())
+
+
+def followed(near: Vicinities, centres: np.ndarray, drifts: np.ndarray) -> Vicinities | None:
+    """The same lists, after each centre has moved by at most its drift; or None if they no longer reach far enough."""
+    radii = (near.radii - drifts - drifts.max()) * DOWN
+    if radii.mean() < near.least_radius:
+        return None
+    return near._replace(coordinates=_coordinates(centres, near.members), radii=radii, centres=centres)
+
+
+def _coordinates(centres: np.ndarray, members: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(centres.take(members, axis=0).transpose(0, 2, 1))
 
 
 @kernel
