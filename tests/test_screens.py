@@ -102,17 +102,19 @@ def test_a_vicinitys_radius_holds_as_the_centres_move(seed):
 @pytest.mark.parametrize("seed", range(20))
 def test_every_cpu_score_brackets_its_pair(coding, seed):
     """The attacks above need a wrong winner to show a fault. This checks the bound itself."""
-    X, centres = hostile(seed, 24, 24, d=[128, 131][seed % 2])
-    if seed % 5 == 0:  # every rounding error of a row is as large as can be, and lies along a centre
-        signs, levels = np.sign(rng(seed).normal(size=X.shape)), [127, 32767][seed % 2]
-        X, centres = 0.49 * signs, np.vstack([signs, -signs])
-        X[:, 0] = levels
+    X, centres = hostile(seed, 200, 24, d=[128, 131][seed % 2])
+    centres[:3] = X[:3]  # what a head leaves out of these lines up
+    if seed % 5 == 0:  # every rounding error of one side is as large as can be, and lies along a vector of the other
+        signs = np.sign(rng(seed).normal(size=centres.shape))
+        X, centres = np.vstack([0.49 * signs, -0.49 * signs]), signs * [1e3, 1e5][seed % 2]
+        X[:, 0] = [127, 32767][seed % 2]
+        X, centres = (X, centres) if seed < 10 else (centres, X)
     with loaded(X, "cpu") as rows:
         frame = frame_for(rows, np.abs(centres).max()) if seed % 5 else Frame(np.zeros(rows.d), 2.0**20)
         screen = scanner.Scanner(rows.block, frame, rows.budget.spare, rows.backend.workers)
         screen.fill(columns := screen.columns(k := len(centres), screen.plan()), centres)
-        tiles.score_tile(screen.source, np.arange(rows.n), columns, k, tile := screen.tile(columns))
-        distances = np.sqrt(ordered_distances(rows.take(np.arange(rows.n)) * frame.zoom, centres * frame.zoom))
+        tiles.score_tile(screen.source, np.arange(24), columns, k, tile := screen.tile(columns))
+        distances = np.sqrt(ordered_distances(rows.take(np.arange(24)) * frame.zoom, centres * frame.zoom))
     for (t, c), distance in np.ndenumerate(distances):
         score, square, rest = (
             float(tile.scores[t, c]),
