@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from gpuclust.validity.dunn import cluster_widths, dunn_index
     from gpuclust.validity.silhouette import silhouette_samples, silhouette_score
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "DBSCAN",
     "HDBSCAN",
