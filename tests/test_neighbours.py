@@ -14,7 +14,7 @@ from gpuclust.backends.queries import Blend, Density, Goal, blank_query, empty_e
 from gpuclust.data.inputs import as_matrix
 from gpuclust.data.rows import workspace
 from gpuclust.progress import Progress
-from gpuclust.scans import joins
+from gpuclust.scans import joins, neighbours
 from gpuclust.scans.metric import Metric, resolve_metric
 from gpuclust.scans.neighbours import Biases, neighbours_of
 from tests.reference import decaying, ordered_distances, rng
@@ -100,6 +100,19 @@ def test_each_coding_on_threads(monkeypatch, coding, seed):
     monkeypatch.setattr(screened_join, "_STRIP", 150)
     monkeypatch.setattr(threads, "LEAST_TASK", 1)
     attack("cpu", seed, n=450, d=[128, 131][seed % 2])
+
+
+@pytest.mark.parametrize("copies", [1, 50])
+def test_long_lists_from_sampled_limits(monkeypatch, copies):
+    """With no margin to speak of, many rows' limits fall short, and they must be scanned again."""
+    monkeypatch.setattr(neighbours, "_MARGIN", 0)
+    X = np.repeat(decaying(0, 1200 // copies, 20), copies, axis=0)
+    with searching("cpu", X) as (search, keys):
+        np.fill_diagonal(keys, np.inf)
+        for rows in (None, np.arange(0, 1200, 7)):
+            *listed, kth = search.nearest_and_kth(3, 70, rows)
+            assert_nearest(listed, own := keys if rows is None else keys[rows])
+            assert np.array_equal(kth, np.sort(own)[:, 69])
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -3,6 +3,7 @@
 They take and return keys (see `Metric`), and row numbers of the whole sets.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -37,6 +38,7 @@ from gpuclust.scans.shard_join import ShardJoin
 from gpuclust.sharding.backend import ShardedBackend
 
 EDGE_BYTES, RANK_BYTES = 16, 12
+_LONG_LIST, _THINNING, _MARGIN = 64, 16, 2.5  # the margin is in standard deviations
 _MOST_RANKS = 1 << 25  # in one query, if only the first few and the last are wanted
 
 
@@ -164,10 +166,21 @@ class Neighbours:
         )
         parts = []
         for batch in batches:
-            found, keys = self.nearest(widest, batch)
+            found, keys = self._many_nearest(widest, batch)
             kth = keys[:, k - 1].copy() if k else np.zeros(len(keys))
             parts.append((np.ascontiguousarray(found[:, :listed]), np.ascontiguousarray(keys[:, :listed]), kth))
         return parts[0] if len(parts) == 1 else tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+    def _many_nearest(self, k: int, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """With no limit, about k log(n / k) columns pass a screen. A sample gives a limit that suits most rows."""
+        if k < _LONG_LIST or self.shape[1] < _THINNING * k or not self.join.wants_shuffle:
+            return self.nearest(k, rows)
+        sample = np.sort(np.random.default_rng(0).choice(self.shape[1], self.shape[1] // _THINNING, replace=False))
+        rank = math.ceil(k / _THINNING + _MARGIN * math.sqrt(k / _THINNING))
+        found, keys = self.nearest(k, rows, limits=self.nearest(rank, rows, sample)[1][:, -1].copy())
+        short = np.flatnonzero(found[:, -1] < 0)
+        found[short], keys[short] = self.nearest(k, short if rows is None else rows[short])
+        return found, keys
 
     def pairs(self, limit: float, capacity: int, rows: np.ndarray, columns: np.ndarray | None = None) -> Pairs | None:
         """The pairs within `limit`, in no fixed order, or None if there are more than `capacity`.

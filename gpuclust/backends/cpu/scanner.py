@@ -17,7 +17,7 @@ from gpuclust.backends.protocol import Block, Frame
 
 _OTHER_BYTES_A_ROW, _ROTATED_ROWS = 128, 512
 _PROBE_ROWS, _PROBE_COST = (16, 64), 6e7
-_LEAST_POINTS, _LEAST_WIDTH = 32, 64  # for a basis
+_LEAST_POINTS, _LEAST_WIDTH = 64, 64  # for a basis
 _BETTER = 0.9  # new codes must beat the plan at hand by more than a probe is off
 _PAYBACK = 6  # a probe or a basis waits for this many times its cost in scans
 _NO_CODES, _NO_AXES = empty_codes(0, 0), np.empty((0, 0), np.float32)
@@ -62,13 +62,14 @@ class Scanner:
         with self._choosing:  # several k-means runs may share the rows
             k, n, d = k or len(points), self.n, self.d
             usual = self.precise_plan(k, int(n * min(scans, 1)))
-            work = n * scans * (costs.product_cost(usual.coding, k) + read_cost(d))
-            self._work += work
-            if work < _PAYBACK * (_PROBE_COST + 4 * len(points) * read_cost(d)):
+            product = n * scans * costs.product_cost(usual.coding, k)
+            self._work += product  # which is all that a head could save
+            if product + n * scans * read_cost(d) < _PAYBACK * (_PROBE_COST + 4 * len(points) * read_cost(d)):
                 return usual
             width = heads.affordable_width(n, d, self._work / (2 * _PAYBACK)) * (len(points) >= _LEAST_POINTS)
             if width >= max(min(_LEAST_WIDTH, d // 4), 1.5 * self._axes.shape[1], 1):
                 self._find_axes(width)
+                self._work = -self._work  # wider axes must wait for twice as much again
             count = min(max(int(n * scans) // 512, _PROBE_ROWS[0]), _PROBE_ROWS[1])
             tried = heads.spread(n, count) if joined is None else joined
             framed = np.empty(points.shape, np.float32)
