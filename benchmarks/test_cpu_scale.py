@@ -153,4 +153,6 @@ def test_parquet(race, real, tmp_path):
         return table.vectors
 
     peer = {"pyarrow": (lambda: pq.write_table(pq.read_table(source), tmp_path / "peer.parquet"), 1 / 1.5)}
+    for _ in range(3):  # both draw on pyarrow's pool of memory, and whichever went first would pay for its fresh pages
+        ours(), peer["pyarrow"][0]()
     assert np.array_equal(race(f"Parquet in and out, {len(X):,} x {X.shape[1]}", ours, peer)[0], X)
