@@ -60,9 +60,8 @@ def _two_means(
     if rows.n < _THINNING * _LEAST_SAMPLE:
         start = rows.take(seeds)
     else:  # with the seeds in it, a sample cannot lose a rare group that one of them found
-        sample = np.flatnonzero(
-            np.bincount(np.append(seeds, random.choice(rows.n, rows.n // _THINNING, replace=False)))
-        )
+        drawn = np.append(seeds, random.choice(rows.n, rows.n // _THINNING, replace=False))
+        sample = np.flatnonzero(np.bincount(drawn))  # `unique` is slower, and holds the other threads up
         start = _two_means(rows.subset(sample), np.searchsorted(sample, seeds), tolerance, random)[0].centres
     state = LloydState(Search(rows), 2, weights)
     return lloyd(state, start, weights, MOST_ITERATIONS, tolerance, Progress(False)), state

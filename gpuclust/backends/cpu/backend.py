@@ -142,9 +142,10 @@ class CpuBackend:
         def tile(a: np.ndarray, b: np.ndarray) -> np.ndarray:
             return distance_tile(block.gather(a), block.gather(b), formula, p)
 
-        by_product = formula <= Formula.HALF_SQEUCLIDEAN and block.values.shape[1] > SHORT_ROW
-        scanner = Scanner(block, frame, lambda: 0, self.workers)
-        scores = product_scores(scanner, formula) if by_product else Scores(tile, cost=0.2)
+        if formula <= Formula.HALF_SQEUCLIDEAN and block.values.shape[1] > SHORT_ROW:
+            scores = product_scores(Scanner(block, frame, lambda: 0, self.workers), formula)
+        else:
+            scores = Scores(tile, cost=0.2)
         return ListedFloors(scores, len(block.values), self.workers, self.workers.count)
 
     def weighted_sums(

@@ -18,7 +18,7 @@ _ENCODE = 12  # rounding one coordinate
 _STORE = 100  # writing one word to a fresh page
 _RECHECK, _RECHECK_OVERHEAD = 6, 1500  # one coordinate of a direct difference, and the rest of it
 _ROW_OVERHEAD = 6000  # turning to a row that has any survivor
-_MARGIN = 1.7
+_MARGIN = 1.7  # contested rows for each needless survivor, as a winner must clear the errors of both ends
 
 
 def product_cost(coding: Coding, k: int) -> float:
